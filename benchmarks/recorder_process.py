@@ -13,7 +13,8 @@ from evalrun.api.run import EvalRunSpec
 from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, SandboxPhase, Service, ServiceStatus
 from evalrun.api.wire import LogPlan, Selected, Selection
 from evalrun.recorder import server
-from evalrun.recorder.backend import Observer
+from evalrun.recorder.backend import Observer, Subject
+from evalrun.recorder.proof import Proof
 from evalrun.recorder.run import open_run
 from evalrun.recorder.view import app as view
 from evalrun.sidecar import tls
@@ -22,7 +23,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class ReadyAtOnce:
-    canary: tuple[str, int] | None = None
+    proof: Proof | None = None
 
     def __init__(self, port: int) -> None:
         self._port = port
@@ -31,7 +32,7 @@ class ReadyAtOnce:
         self._observe = observe
         observe({}, True)
 
-    async def create(self, attempt: str, spec: EvalSandboxSpec, sample: str) -> None:
+    async def create(self, attempt: str, spec: EvalSandboxSpec, subject: Subject) -> None:
         service = ServiceStatus(name="default", pod=attempt, pod_uid=attempt, address=LOOPBACK)
         self._observe({attempt: EvalSandboxStatus(phase=SandboxPhase.READY, services=[service])}, False)
 
@@ -62,7 +63,8 @@ async def _record(folder: Path, credentials: pki.Credentials, port: int, samples
         run.ledger.select(Selection(code={}, logs=[plan], shapes={"one": shape}))
         run.attempts.refill()
         worker = run.crew["worker"]
-        worker.index, announced = 0, False
+        run.crew.welcome(worker, 0)
+        announced = False
         while True:
             worker.silent = 0
             report = await run.sync(Instruction(concurrency=samples, workers=1))

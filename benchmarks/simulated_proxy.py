@@ -52,8 +52,8 @@ class SimulatedProxy(asyncio.Protocol):
                 self._delays += [now - self._made_at.popleft() for _ in range(message["seq"] - self.acknowledged)]
                 self.acknowledged = message["seq"]
                 self._flush()
-            else:
-                self._send({"type": "answer", "id": message["id"], "value": True})
+            elif message["type"] == "release":
+                self._send({"type": "answer", "id": message["id"], "value": {}})
 
     def make_up_to(self, due: int) -> None:
         self.made = min(due, self.acknowledged + self._window)

@@ -954,7 +954,8 @@ spec:
                     - Deny
                     type: string
                   resources:
-                    description: Each service's resources where its Compose file sets none, over the chart's defaults.
+                    description: Each service's resources where its Compose file sets none, over the chart's defaults. A limit
+                      on memory or disk is reserved in full, unless a request is given too.
                     properties:
                       requests:
                         description: What the scheduler sets aside.
@@ -1138,8 +1139,6 @@ spec:
             - message: 'gates defines the eval and can''t change: to start a new run, give the EvalRun a new name, or delete
                 this one first'
               rule: 'has(self.gates) ? has(oldSelf.gates) && self.gates == oldSelf.gates : !has(oldSelf.gates)'
-            - message: 'a cancelled run can''t go on: start a new one'
-              rule: self.cancel || !oldSelf.cancel
             - message: models lists a model twice
               rule: self.models.all(a, self.models.exists_one(b, a == b))
             - message: each key of modelSettings must name a model in models or modelRoles
@@ -1164,7 +1163,7 @@ spec:
                 type: string
               conditions:
                 description: '`Ready`, `Reconciling` and `Stalled` as kstatus reads them, `Finished` for any outcome, and
-                  `Degraded` while storage or a teardown is failing.'
+                  `Degraded` while a part of the run is failing.'
                 items:
                   properties:
                     type:
@@ -1218,6 +1217,15 @@ spec:
               tokens:
                 description: Tokens used by finished samples.
                 type: integer
+              spentTokens:
+                description: Tokens used by all attempts, those that are running or were lost too.
+                type: integer
+              killed:
+                description: 'Finished samples that lost a process or their sandbox at a limit: `MemoryLimit` or `DiskLimit`,
+                  with `Default` before it where neither the task nor the run declares that limit.'
+                additionalProperties:
+                  type: integer
+                type: object
               waiting:
                 description: Why sandboxes aren't starting.
                 items:
@@ -1296,3 +1304,5 @@ spec:
         x-kubernetes-validations:
         - message: the name becomes a label, so it can have at most 63 characters
           rule: size(self.metadata.name) <= 63
+        - message: 'a cancelled run can''t go on: start a new one'
+          rule: self.spec.cancel || !oldSelf.spec.cancel || oldSelf.status.phase in ['Succeeded', 'Failed']

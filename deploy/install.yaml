@@ -942,7 +942,8 @@ spec:
                     type: string
                   resources:
                     description: Each service's resources where its Compose file sets
-                      none, over the chart's defaults.
+                      none, over the chart's defaults. A limit on memory or disk is
+                      reserved in full, unless a request is given too.
                     properties:
                       limits:
                         additionalProperties:
@@ -1204,8 +1205,6 @@ spec:
                 give the EvalRun a new name, or delete this one first'
               rule: 'has(self.gates) ? has(oldSelf.gates) && self.gates == oldSelf.gates
                 : !has(oldSelf.gates)'
-            - message: 'a cancelled run can''t go on: start a new one'
-              rule: self.cancel || !oldSelf.cancel
             - message: models lists a model twice
               rule: self.models.all(a, self.models.exists_one(b, a == b))
             - message: each key of modelSettings must name a model in models or modelRoles
@@ -1220,8 +1219,8 @@ spec:
             properties:
               conditions:
                 description: '`Ready`, `Reconciling` and `Stalled` as kstatus reads
-                  them, `Finished` for any outcome, and `Degraded` while storage or
-                  a teardown is failing.'
+                  them, `Finished` for any outcome, and `Degraded` while a part of
+                  the run is failing.'
                 items:
                   properties:
                     lastTransitionTime:
@@ -1263,6 +1262,13 @@ spec:
                 description: When the run ended.
                 nullable: true
                 type: string
+              killed:
+                additionalProperties:
+                  type: integer
+                description: 'Finished samples that lost a process or their sandbox
+                  at a limit: `MemoryLimit` or `DiskLimit`, with `Default` before
+                  it where neither the task nor the run declares that limit.'
+                type: object
               lastRetry:
                 description: The last value of the `evalrun.dev/retry` annotation
                   that was acted on.
@@ -1332,6 +1338,10 @@ spec:
                     description: Samples times epochs, over all tasks and models.
                     type: integer
                 type: object
+              spentTokens:
+                description: Tokens used by all attempts, those that are running or
+                  were lost too.
+                type: integer
               startedAt:
                 description: When the run's first pod was created.
                 nullable: true
@@ -1369,6 +1379,9 @@ spec:
         x-kubernetes-validations:
         - message: the name becomes a label, so it can have at most 63 characters
           rule: size(self.metadata.name) <= 63
+        - message: 'a cancelled run can''t go on: start a new one'
+          rule: self.spec.cancel || !oldSelf.spec.cancel || oldSelf.status.phase in
+            ['Succeeded', 'Failed']
     served: true
     storage: true
     subresources:
@@ -1558,6 +1571,16 @@ spec:
                     readOnly:
                       description: Whether the root file system is read-only.
                       type: boolean
+                    reserve:
+                      additionalProperties:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      description: The resources to request in full, because a node
+                        ran short of them under an earlier attempt. Each value is
+                        what a node can give, and caps a limit that neither the task
+                        nor the run declares.
+                      nullable: true
+                      type: object
                     resources:
                       description: The resources that the task asks for, over the
                         run's and the chart's defaults.
@@ -1628,6 +1651,11 @@ spec:
                 - Faulted
                 - Refused
                 type: string
+              policies:
+                description: A hash of the NetworkPolicies over its pods when it became
+                  Ready. Any change to them is a fault.
+                nullable: true
+                type: string
               reason:
                 description: Why it is in this phase, as one word.
                 nullable: true
@@ -1641,8 +1669,8 @@ spec:
                       nullable: true
                       type: string
                     ended:
-                      description: 'Set once the task''s container has ended by its
-                        own doing: `OOMKilled`, `DiskLimit` or `Exited`.'
+                      description: 'Set once the task''s container has ended in an
+                        undisturbed pod: `OOMKilled`, `DiskLimit` or `Exited`.'
                       nullable: true
                       type: string
                     imageConfig:
@@ -1712,6 +1740,29 @@ spec:
                       description: The pod's UID. Addresses are reused, so its proxy
                         checks this.
                       type: string
+                    resources:
+                      description: The requests and limits of the task's container,
+                        as admitted.
+                      nullable: true
+                      properties:
+                        limits:
+                          additionalProperties:
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          description: The most that may be used.
+                          type: object
+                        requests:
+                          additionalProperties:
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          description: What the scheduler sets aside.
+                          type: object
+                      type: object
+                    shortage:
+                      description: The resource that its node had run short of, if
+                        that is why the pod was lost.
+                      nullable: true
+                      type: string
                   required:
                   - name
                   - pod
@@ -1770,9 +1821,14 @@ rules:
     resources: [serviceaccounts]
     resourceNames: [evalrun-recorder]
     verbs: [get, patch]
+  # Sandboxes are pulled with the secrets of `default`, as other pods are.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [default, evalrun-sandbox]
+    verbs: [get]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [get, create, delete]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
     verbs: [get, create, delete]
@@ -1987,7 +2043,8 @@ spec:
                   "imagePullSecrets": [],
                   "insecureRegistries": [],
                   "isolation": {
-                    "prove": true
+                    "prove": true,
+                    "waive": []
                   },
                   "namespaces": [],
                   "operator": {
@@ -2052,14 +2109,14 @@ spec:
                   "sandbox": {
                     "resources": {
                       "limits": {
-                        "cpu": 2,
+                        "cpu": 8,
                         "ephemeral-storage": "10Gi",
-                        "memory": "2Gi"
+                        "memory": "8Gi"
                       },
                       "requests": {
-                        "cpu": "10m",
+                        "cpu": "40m",
                         "ephemeral-storage": "64Mi",
-                        "memory": "64Mi"
+                        "memory": "128Mi"
                       }
                     }
                   },

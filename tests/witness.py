@@ -44,6 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(0.02)
         with contextlib.suppress(OSError):
             self.send_response(204)
+            self.send_header("Visits", len(self.server.at(visit.point, visit.sample)))
             self.end_headers()
 
     def log_message(self, *_):

@@ -17,6 +17,7 @@ from evalrun import kube
 from evalrun.api import names
 from evalrun.api.control import RunConfig
 from evalrun.api.sandbox import EvalSandboxSpec, SandboxPhase, Service
+from evalrun.recorder.backend import Subject
 from evalrun.recorder.cluster import ClusterBackend
 from evalrun.recorder.waiting import background_tasks
 
@@ -39,7 +40,7 @@ class Sandboxes:
         manifest = cluster.evalrun(name, "none", {}, runner=PLACEMENT, sandbox=PLACEMENT)
         uid = (await self._api.create(kube.EVAL_RUN, self._namespace, manifest))["metadata"]["uid"]
         config = RunConfig(name=name, namespace=self._namespace, uid=uid, spec=manifest["spec"], default_image="")
-        return ClusterBackend(self._api, config, "")
+        return ClusterBackend(self._api, config, None)
 
     async def start(self, runs: list[ClusterBackend]) -> float:
         """One for each entry. Returns the seconds until all are ready."""
@@ -48,7 +49,7 @@ class Sandboxes:
 
         async def ask() -> None:
             for attempt, run in left:
-                await run.create(attempt, self._spec, attempt)
+                await run.create(attempt, self._spec, Subject(attempt, 0, "none", "none"))
 
         await asyncio.gather(*(ask() for _ in range(32)))
         for attempt in wanted:

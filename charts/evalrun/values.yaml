@@ -26,6 +26,9 @@ isolation:
   # Each sandbox pod shows that its NetworkPolicy is enforced before it runs anything.
   # Set this to false only to accept sandboxes that can reach the whole cluster.
   prove: true
+  # Targets that the proof leaves out: apiServer or dns. For a network plugin that always lets a pod reach its own
+  # node, where one of them is. Sandboxes can then reach it.
+  waive: []
 
 # The most that any sandbox may ask for. A sandbox that asks for more is refused.
 ceiling:
@@ -73,12 +76,11 @@ recorder:
   serviceAccountAnnotations: {}
 
 # A sandbox's own container. A Compose file's limits come first, then a run's `spec.sandbox`.
-# The requests are small, so many sandboxes fit on a node. With a memory request as large as the limit,
-# a sandbox is the last to be evicted when its node runs short.
+# These limits stand in for the size of a Docker host, and aren't reserved. docs/running.md has the reasons.
 sandbox:
   resources:
-    requests: {cpu: 10m, memory: 64Mi, ephemeral-storage: 64Mi}
-    limits: {cpu: 2, memory: 2Gi, ephemeral-storage: 10Gi}
+    requests: {cpu: 40m, memory: 128Mi, ephemeral-storage: 64Mi}
+    limits: {cpu: 8, memory: 8Gi, ephemeral-storage: 10Gi}
 
 # Our containers in a sandbox: the proxy, the gateway, and those that fill volumes and read how an image starts.
 proxy:

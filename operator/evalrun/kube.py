@@ -104,6 +104,9 @@ class Api:
                 return None
             raise
 
+    async def version(self) -> Object:
+        return await self._call("GET", ["version"])
+
     async def list(self, kind: Kind, namespace: str | None, labels: Labels | None = None) -> Objects:
         return [item async for page in self.pages(kind, namespace, labels) for item in page["items"]]
 

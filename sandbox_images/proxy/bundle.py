@@ -72,6 +72,7 @@ def main(image: Path) -> None:
     copied: dict[Path, Path] = {}
     for bundle, imports in IMPORTS.items():
         make(image / bundle.lstrip("/"), imports, copied)
+    (image / layout.HELPER_BUNDLE.lstrip("/") / layout.DOCKER_MARKER).touch()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import yaml
 
 from evalrun.controller.manifests import run, sandbox
 from tests.controller.objects import context, sandbox_spec
+from tests.released.test_first_release import EVAL_RUNS, includes
 
 ROOT = Path(__file__).parents[2]
 SPEC = {
@@ -135,7 +136,8 @@ def test_our_pods_are_restricted_and_sandboxes_are_baseline(namespace, level, ad
     task, gateway = sandbox.blueprint(context(), "box", "uid", spec).pods
     describe = sandbox.describe_pod(context(), "describe", spec.services[0])
     recorder = run.recorder(context(), [])
-    recorder["spec"]["serviceAccountName"] = "default"
+    for pod in (recorder, gateway, task, describe):
+        pod["spec"]["serviceAccountName"] = "default"
     answers = [
         kubectl(
             "create",
@@ -146,7 +148,7 @@ def test_our_pods_are_restricted_and_sandboxes_are_baseline(namespace, level, ad
             body=pod | {"apiVersion": "v1", "kind": "Pod"},
             check=False,
         )
-        for pod in (recorder, run.worker(context(), 0, "10.0.0.1"), gateway, task, describe)
+        for pod in (recorder, run.worker(context(), [], 0, "10.0.0.1"), gateway, task, describe)
     ]
     assert [not answer.returncode for answer in answers] == admitted, [answer.stderr for answer in answers]
 
@@ -178,3 +180,13 @@ def test_kustomize_replaces_every_image(tmp_path):
     built = kubectl("kustomize", str(tmp_path)).stdout
     assert "registry.invalid" not in built
     assert all(f"mine.example/{name}:" in built for name in names)
+
+
+@pytest.mark.parametrize("stored", EVAL_RUNS, ids=lambda each: each["metadata"]["name"])
+def test_the_crd_keeps_all_of_a_run_from_the_first_release(namespace, apply, stored):
+    name = f"old-{stored['metadata']['name']}"
+    assert includes(json.loads(apply(stored["spec"], "--dry-run=server", "-o=json", name=name))["spec"], stored["spec"])
+    apply(SPEC, name=name)
+    patch = ["patch", "evalrun", name, "-n", namespace, "--subresource=status", "--type=merge", "--dry-run=server"]
+    patched = kubectl(*patch, "-o=json", "--patch", json.dumps({"status": stored["status"]}))
+    assert includes(json.loads(patched.stdout)["status"], stored["status"])

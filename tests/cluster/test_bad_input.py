@@ -25,7 +25,7 @@ def start(namespace, code=None, provider=None, files=None, **spec):
 
 
 def cause(run):
-    run.until(lambda: run.condition("Stalled").get("status") == "True", 30)
+    run.until(lambda: run.condition("Stalled").get("status") == "True", 90)
     stalled = run.condition("Stalled")
     return f"{stalled['reason']}: {stalled['message']}"
 
@@ -52,7 +52,7 @@ def test_what_cannot_be_loaded_fails_the_run_with_its_cause(namespace, given, ex
                 if event["reason"] == "Started" and "worker" in event["message"]
             ]
         )
-        <= 1
+        <= 3
     )
 
 

@@ -157,11 +157,12 @@ def test_the_api_server_accepts_the_pods_and_policies_of_every_file_in_inspect_e
                 "spec": spec.dump(),
             },
             *({"apiVersion": "v1", "kind": "Pod", **pod} for pod in blueprint.pods),
-            *({"apiVersion": kind.api_version, "kind": kind.name, **body} for kind, body in blueprint.fixtures),
+            *({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", **each} for each in blueprint.policies),
+            *({"apiVersion": "v1", "kind": "PersistentVolumeClaim", **each} for each in blueprint.claims),
         ]
     bodies = [body for each in objects.values() for body in each]
     assert len(corpus.plans()) == 146
     with new_namespace(tmp_path, level="privileged") as namespace:
-        until(lambda: namespace.get("serviceaccounts"))
+        namespace.kubectl("create", "serviceaccount", "evalrun-sandbox")
         created = namespace.kubectl("create", "--dry-run=server", "-f", "-", stdin="\n".join(map(json.dumps, bodies)))
     assert created.stdout.count("created") == len(bodies)

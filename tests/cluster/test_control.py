@@ -30,11 +30,14 @@ def test_suspending_frees_every_pod_and_resuming_goes_on(namespace, witness):
     assert [visit.sample for visit in witness.at("start")] == ["1", "2", "3", "3", "4"]
 
 
-@pytest.mark.parametrize("how", ["Cancelled", "DeadlineExceeded", "Deleted"])
+@pytest.mark.parametrize("how", ["Cancelled", "DeadlineExceeded", "Deleted", "foreground"])
 def test_ending_a_run_early_compacts_what_is_there_into_a_cancelled_log(namespace, witness, how):
     run = half_done(namespace, witness)
-    if how == "Deleted":
-        namespace.kubectl("delete", "evalrun", run.name, "--timeout=60s")
+    if how in ("Deleted", "foreground"):
+        namespace.kubectl(
+            "delete", "evalrun", run.name, "--timeout=60s", *["--cascade=foreground"] * (how != "Deleted")
+        )
+        how = "Deleted"
     else:
         run.patch(**{"cancel": True} if how == "Cancelled" else {"deadlineSeconds": 1})
         status = run.finished("Cancelled" if how == "Cancelled" else "Failed")

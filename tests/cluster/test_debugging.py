@@ -16,6 +16,7 @@ from inspect_ai.util import sandbox
 def fail():
     async def solve(state, generate):
         await sandbox().write_file("/tmp/clue", f"clue {state.sample_id}")
+        await sandbox().write_file("/tmp/model", str(state.model))
         raise ValueError((await sandbox().connection()).command)
     return solve
 
@@ -31,15 +32,34 @@ def caching():
 """
 
 
-def test_a_bounded_number_of_failed_sandboxes_is_kept_and_their_connection_command_works(namespace):
+def test_a_bounded_number_of_failed_sandboxes_is_kept_and_releasing_them_is_no_bar_to_a_retry(namespace):
     keep = {"keepOnFailure": {"count": 1, "seconds": 600}}
     run = namespace.start(files={"t.py": TASK}, tasks=[{"name": "t.py@failing"}], concurrency=1, sandbox=keep)
     run.until(lambda: run.status.get("results") and len(run.pods("sandbox")) == 1)
     command = run.log().samples[0].error.message.removeprefix("ValueError('").removesuffix("')")
     assert sh(*shlex.split(command), stdin="cat /tmp/clue").stdout == "clue 1"
     namespace.evalrun("cancel", run.name)
-    assert run.finished()["samples"]["errored"] == 2
+    assert run.condition("Finished", run.finished("Failed"))["reason"] == "AllSamplesErrored"
     run.until(lambda: not run.pods())
+
+    namespace.evalrun("retry", run.name)
+    run.until(lambda: run.status.get("lastRetry") and run.status.get("results") and run.count("errored") == 2)
+    assert [len(sample.error_retries) for sample in run.log().samples] == [1, 1]
+
+
+def test_a_shell_needs_the_model_where_several_run_the_sample(namespace):
+    spec = {"models": ["mockllm/a", "mockllm/b"], "sandbox": {"keepOnFailure": {"count": 2, "seconds": 600}}}
+    run = namespace.start(files={"t.py": TASK}, tasks=[{"name": "t.py@failing", "limit": 1}], **spec)
+    run.until(lambda: len(run.status.get("results", [])) == 2)
+
+    def shell(*options):
+        return sh(
+            "evalrun", "shell", run.name, "1", "-n", namespace.name, *options, "--", "cat", "/tmp/model", check=False
+        )
+
+    refused = shell("--task", "failing")
+    assert (refused.returncode, "--task or --model" in refused.stderr) == (2, True)
+    assert [shell("--model", model).stdout for model in spec["models"]] == spec["models"]
 
 
 def test_the_cache_volume_outlasts_a_run(namespace):

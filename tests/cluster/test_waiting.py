@@ -40,9 +40,9 @@ def test_a_quota_with_room_for_two_sandboxes_lets_all_finish(namespace, witness)
     steps.assert_as_if_undisturbed(run.log(), 10)
 
 
-def test_an_admission_refusal_is_a_sample_error_with_its_own_reason(tmp_path, witness):
+def test_an_admission_refusal_that_lasts_is_a_sample_error_with_its_own_reason(tmp_path, witness):
     with new_namespace(tmp_path, level="restricted") as namespace:  # Admits our own pods, but no sandbox.
-        run = steps.start(namespace, witness, args={"count": 1})
+        run = steps.start(namespace, witness, args={"count": 1}, sandbox={"startTimeoutSeconds": 5})
         assert run.finished("Failed")["faults"] == {"AdmissionRefused": 1}
         (sample,) = run.log().samples
     assert sample.error.message.startswith("AdmissionRefused")

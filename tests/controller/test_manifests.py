@@ -24,7 +24,7 @@ def task_container(service, within=None):
 def every_pod():
     full = build({"internet": "Domains", "mounts": [DATA]}, domains=["example.org"])
     describe = sandbox.describe_pod(context(), "d", sandbox_spec().services[0])
-    return [run.recorder(context(), []), run.worker(context(), 0, "10.0.0.1"), describe, *full.pods]
+    return [run.recorder(context(), []), run.worker(context(), [], 0, "10.0.0.1"), describe, *full.pods]
 
 
 def selects(selector, pod):
@@ -52,8 +52,8 @@ def reaches(policies, source, target):
 
 
 def policies_of(within, *blueprints):
-    fixtures = [each for blueprint in blueprints for kind, each in blueprint.fixtures if kind.name == "NetworkPolicy"]
-    return [each["spec"] for each in [*network.run_policies(within, []), *fixtures]]
+    own = [each for blueprint in blueprints for each in blueprint.policies]
+    return [each["spec"] for each in [*network.run_policies(within, []), *own]]
 
 
 def test_every_container_has_requests_and_limits_for_a_quota_to_count():
@@ -95,21 +95,45 @@ def test_the_helper_keeps_what_it_needs_and_withholds_it_from_commands(service, 
 
 
 @pytest.mark.parametrize(
-    ("resources", "memory"),
+    ("service", "of_run", "memory"),
     [
-        ({"limits": {"memory": "8Gi"}}, ("64Mi", "8Gi")),
-        ({"limits": {"memory": "32M"}}, ("32M", "32M")),
-        ({"requests": {"memory": "4e9"}}, ("4e9", "4e9")),
+        ({}, {}, ("128Mi", "8Gi")),
+        ({"resources": {"limits": {"memory": "2Gi"}}}, {}, ("2Gi", "2Gi")),
+        ({}, {"limits": {"memory": "1Gi"}}, ("1Gi", "1Gi")),
+        ({"resources": {"limits": {"memory": "32M"}}}, {}, ("32M", "32M")),
+        ({"resources": {"limits": {"memory": "2Gi"}, "requests": {"memory": "1Gi"}}}, {}, ("1Gi", "2Gi")),
+        ({"resources": {"limits": {"memory": "2Gi"}}}, {"requests": {"memory": "256Mi"}}, ("256Mi", "2Gi")),
+        ({"resources": {"requests": {"memory": "9e9"}}}, {}, ("9e9", "9e9")),
+        ({"reserve": {"memory": "12Gi"}}, {}, ("8Gi", "8Gi")),
+        ({"reserve": {"memory": "2Gi"}}, {}, ("2Gi", "2Gi")),
+        ({"reserve": {"memory": "2Gi"}}, {"limits": {"memory": "3Gi"}, "requests": {"memory": "1Gi"}}, ("3Gi", "3Gi")),
     ],
 )
-def test_a_default_gives_way_to_what_the_task_sets(resources, memory):
-    result = task_container({"resources": resources})["resources"]
+def test_a_declared_limit_is_reserved_and_ours_only_after_a_shortage(service, of_run, memory):
+    result = task_container(service, context(sandbox={"resources": of_run}))["resources"]
     assert (result["requests"]["memory"], result["limits"]["memory"]) == memory
+
+
+@pytest.mark.parametrize(
+    ("service", "request_"),
+    [
+        ({}, "64Mi"),
+        ({"resources": {"limits": {"ephemeral-storage": "1Gi"}}}, "1Gi"),
+        ({"reserve": {"ephemeral-storage": "50Gi"}}, "10Gi"),
+    ],
+)
+def test_disk_is_reserved_as_memory_is(service, request_):
+    assert task_container(service)["resources"]["requests"]["ephemeral-storage"] == request_
+
+
+def test_all_that_may_run_a_tasks_code_has_an_account_of_its_own():
+    accounts = [pod["spec"]["serviceAccountName"] for pod in every_pod()[2:]]
+    assert accounts == ["evalrun-sandbox"] * 3
 
 
 def test_services_that_share_a_volume_share_a_claim_and_a_node():
     blueprint = build({"mounts": [DATA]}, {"mounts": [DATA]}, {"mounts": [DATA | {"volume": "own"}]})
-    ((_, claim),) = blueprint.fixtures
+    (claim,) = blueprint.claims
     assert claim["spec"]["accessModes"] == ["ReadWriteOnce"]
     assert [claim["metadata"]["name"] in str(pod["spec"]["volumes"]) for pod in blueprint.pods] == [True, True, False]
     assert ["affinity" in pod["spec"] for pod in blueprint.pods] == [True, True, False]
@@ -122,14 +146,14 @@ def test_a_path_is_not_expanded_as_a_variable():
 
 def test_a_run_cannot_take_our_labels_or_variables():
     within = context(runner={"labels": {names.ROLE_LABEL: "x"}, "env": [{"name": "EVALRUN_RECORDER", "value": "x"}]})
-    worker = run.worker(within, 0, "fd00::1")
+    worker = run.worker(within, [], 0, "fd00::1")
     variables = {each["name"]: each.get("value") for each in worker["spec"]["containers"][0]["env"]}
     assert worker["metadata"]["labels"][names.ROLE_LABEL] == "worker"
     assert variables["EVALRUN_RECORDER"] == "https://[fd00::1]:7443"
 
 
 def test_the_volume_has_no_owner():
-    assert run.volume(context())["metadata"]["ownerReferences"] == []
+    assert run.volume(context(), None)["metadata"]["ownerReferences"] == []
 
 
 def test_compose_networks_hold_and_samples_never_meet():

@@ -134,7 +134,29 @@ def test_a_cluster_with_no_default_storage_class_is_named_as_the_cause():
     ],
 )
 def test_a_refusal_means_wait_unless_only_the_user_can_help(status, message, reason, stalled):
-    assert diagnose.refusal(kube.ApiError(status, "", message)) == Trouble(reason, message, stalled)
+    trouble = diagnose.refusal(kube.ApiError(status, "", message))
+    assert (trouble.reason, trouble.message, trouble.stalled) == (reason, message, stalled)
+
+
+@pytest.mark.parametrize(
+    ("lasted", "working", "stalled", "degraded"),
+    [(0, False, False, False), (progress.LASTING_SECONDS, False, True, False), (3600, True, False, True)],
+)
+def test_a_failing_pull_stalls_a_run_only_once_it_has_lasted_and_no_worker_is_at_work(
+    lasted, working, stalled, degraded
+):
+    pull = diagnose.obstacle(pod("w", "worker", {"worker": waiting("ErrImagePull", "429")}))
+    headline, degradation = progress.weighed(pull, lasted, working)
+    assert (bool(headline and headline.stalled), bool(degradation)) == (stalled, degraded)
+
+
+@pytest.mark.parametrize(("age", "reason"), [(5, None), (60, "RecorderUnreachable")])
+def test_a_worker_that_never_reaches_its_recorder_is_named(age, reason):
+    def started(role, seconds):
+        return pod(role, role, {role: {"running": {"startedAt": timestamp(NOW - seconds)}}})
+
+    trouble = progress.cut_off(started("recorder", 90), [started("worker", age)], "10.0.0.9", NOW)
+    assert (trouble and trouble.reason) == reason
 
 
 def test_a_status_patch_removes_what_is_gone_and_repeats_nothing():

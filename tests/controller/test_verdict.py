@@ -147,3 +147,16 @@ def test_a_gateway_is_part_of_its_sandbox():
 def test_only_a_pod_on_a_lost_node_is_deleted_by_force():
     assert diagnose.stranded(box(deleted=NOW - 20, conditions=SILENT_NODE)["box-0"], NOW)
     assert not diagnose.stranded(box(deleted=NOW - 3600)["box-0"], NOW)
+
+
+@pytest.mark.parametrize(
+    ("message", "shortage"),
+    [
+        ("The node was low on resource: memory. Threshold quantity: 100Mi, available: 20Mi.", "memory"),
+        ("The node was low on resource: ephemeral-storage. Threshold quantity: 1Gi.", "ephemeral-storage"),
+        ("The node was low on resource: pids.", None),
+    ],
+)
+def test_a_pressure_eviction_is_a_fault_that_names_what_to_reserve(message, shortage):
+    status = serve(evicted(message))
+    assert (status.phase, status.services[0].shortage, status.services[0].ended) == ("Faulted", shortage, None)

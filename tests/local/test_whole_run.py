@@ -125,3 +125,30 @@ def test_a_stored_sample_that_never_reached_its_scorers_has_no_scores():
     scoring = {"id": 1, "scores": None, "metadata": {}, "error": {"message": "too large"}}
     finished = Finished.of(wire.Scored(cursor=1, attempt="a", position=0, epoch=1, skipped=False, scoring=scoring))
     assert (finished.scores, finished.errored) == ({}, True)
+
+
+async def test_a_second_workers_passing_error_at_load_is_retried(start, witness):
+    witness.hold("middle")
+    async with start(tasks=task(witness, "bad_start"), workers=2, concurrency=2) as run:
+        await run.until(lambda: len({visit.worker for visit in witness.at("middle")}) == 2)
+        witness.release()
+        log = await run.log()
+    assert (run.report.state, run.report.degraded, len(witness.at("load", "1"))) == ("succeeded", None, 2)
+    steps.assert_as_if_undisturbed(log, 6)
+
+
+async def test_ids_beyond_64_bits_stay_as_they_are_across_a_restart(start, witness):
+    witness.hold("middle", str(10**30))
+    async with start(tasks=task(witness, "large_ids"), concurrency=1) as run:
+        await run.until(lambda: witness.at("middle", str(10**30)))
+    witness.release()
+    async with start(tasks=task(witness, "large_ids"), concurrency=1) as run:
+        log = await run.log()
+    scores = {sample.id: sample.scores["forgiving"].value for sample in log.samples}
+    assert scores == {2**63: 1, -(2**63) - 1: 1, 10**30: 0, "18446744073709551616": 1}
+
+
+async def test_a_run_with_nothing_but_errors_fails_and_its_log_keeps_inspects_status(start, witness):
+    async with start(tasks=task(witness, count=2, boxed=False, fails=[1, 2]), options={"fail_on_error": False}) as run:
+        log = await run.log()
+    assert (run.report.state, run.report.outcome.reason, log.status) == ("failed", "AllSamplesErrored", "success")

@@ -1,67 +1,12 @@
-"""The recorder's decisions, with real proxies as local processes and these tests in the worker's place."""
+"""The recorder's decisions over a run's life."""
 
 import asyncio
-import contextlib
 
-from evalrun import pki
 from evalrun.api import wire
-from evalrun.api.control import Instruction, Problem, RunConfig
-from evalrun.api.names import Role
+from evalrun.api.control import Instruction, Problem
 from evalrun.recorder import fleet, policy
-from evalrun.recorder.backend import NotNowError
-from evalrun.recorder.desk import Desk
-from evalrun.recorder.ledger import Key
-from evalrun.recorder.local import LocalBackend
-from evalrun.recorder.run import open_run
-from evalrun.sidecar import tls
-from tests.controller.objects import run_spec, sandbox_spec
 from tests.recorder import records
-
-CREDENTIALS = pki.issue("uid")
-
-
-class Stubborn(LocalBackend):
-    refuses = False
-
-    async def delete(self, attempt):
-        if self.refuses:
-            raise NotNowError("AdmissionRefused", "a webhook says no")
-        return await super().delete(attempt)
-
-
-class Scene:
-    def __init__(self, run):
-        self.run, self.desk = run, Desk(run, local=True)
-
-    async def claim(self):
-        poll = wire.Poll(index=0, name="worker", holding=[], stopped=[], summarizing=[])
-        (claim,) = (await self.desk.poll("worker", poll)).claims
-        return claim
-
-    async def finish(self, claim):
-        sample = records.sample(Key(claim.epoch, claim.position, 0), claim.attempt)
-        await self.desk.finish("worker", wire.Finish(attempt=claim.attempt, sample=sample, summary=sample, scoring={}))
-
-    async def until(self, condition):
-        assert await self.run.changed.until(lambda: condition(self.run.report()), 60)
-        return self.run.report()
-
-
-@contextlib.asynccontextmanager
-async def scene(folder, samples, boxed=True):
-    config = RunConfig(name="run", namespace="", uid="uid", spec=run_spec(), default_image="image")
-    backend = Stubborn(folder / "sandboxes", CREDENTIALS.authority, CREDENTIALS.identities[Role.SANDBOX])
-    context = tls.client_context(CREDENTIALS.authority, CREDENTIALS.identities[Role.RECORDER])
-    async with open_run(config, folder, backend, context) as run:
-        await run.sync(Instruction(concurrency=1, workers=1))
-        await run.ledger.buffer.write(records.SOURCE)
-        scene = Scene(run)
-        shapes = {"shapes": {"shape": sandbox_spec()}, "shape_of": lambda _: "shape"} if boxed else {}
-        await scene.desk.select("worker", records.selection(samples, **shapes))
-        try:
-            yield scene
-        finally:
-            backend.refuses = False
+from tests.recorder.scene import scene
 
 
 async def test_a_sandbox_is_started_ahead_and_serves_one_attempt(tmp_path):
@@ -116,7 +61,7 @@ async def test_a_failing_teardown_raises_a_condition_is_recorded_and_lets_the_ru
         await it.finish(first)
         await it.until(lambda _: first.attempt not in it.run.fleet.sandboxes)
         await it.claim()
-        it.run.backend.refuses = True
+        it.operator.refuses_deletion = True
         it.run.fail(Problem(reason="Enough", message=""))
         await it.run.sync(Instruction(concurrency=1, workers=1, live_workers=[]))  # Nobody is left to compute metrics.
         report = await it.until(lambda report: report.state == "failed")
@@ -125,3 +70,27 @@ async def test_a_failing_teardown_raises_a_condition_is_recorded_and_lets_the_ru
     assert report.degraded.reason == "TeardownFailing"
     assert "a webhook says no" in report.degraded.message
     assert teardowns == [("removed",), ("failing",)]
+
+
+def model_call(name, tokens, **fields):
+    usage = records.usage(tokens)["model_usage"]["mockllm/model"]
+    return {"event": "model", "uuid": name, "model": "mockllm/model", "output": {"usage": usage}, **fields}
+
+
+async def test_what_lost_attempts_spent_is_counted_once_and_apart_from_what_was_scored(tmp_path):
+    async def call(claim, *events):
+        await it.desk.events("worker", wire.Events(events=[(claim.attempt, event) for event in events]))
+
+    async with scene(tmp_path, 2, boxed=False) as it:
+        lost = await it.claim()
+        await call(lost, model_call("a", 100), model_call("a", 100), model_call("cached", 5000, cache="read"))
+        await it.desk.abandon("worker", wire.Abandon(attempt=lost.attempt, cause={"reason": "Evicted", "message": ""}))
+        await call(lost, model_call("late", 20))
+        scored = await it.claim()
+        await call(scored, model_call("b", 1))
+        assert (it.run.report().tokens, it.run.report().spent_tokens) == (0, 121)
+        await it.finish(scored, records.usage(3))
+        await call(scored, model_call("included", 2))
+        assert (it.run.report().tokens, it.run.report().spent_tokens) == (3, 123)
+    async with scene(tmp_path, 2, boxed=False) as it:
+        assert (it.run.report().tokens, it.run.report().spent_tokens) == (3, 123)

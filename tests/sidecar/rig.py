@@ -29,6 +29,7 @@ START = {
     "group_add": [],
     "keep_stdin_open": False,
     "hosts": {},
+    "hosts_file": {},
 }
 
 needs_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can change user or make namespaces")
@@ -115,9 +116,9 @@ HASTY_PROXY = """
 import _socket, sys
 sys.path.append(sys.argv[1])
 from evalrun.sidecar import loop, wire
-from evalrun.sidecar.proxy import door, events, helper_link, main
+from evalrun.sidecar.proxy import door, events, helper_link, main, sandbox
 
-wire.HEARTBEAT_SECONDS, helper_link.KILL_SECONDS, helper_link.PATIENCE_SECONDS = 0.02, 0.05, float(sys.argv[2])
+wire.HEARTBEAT_SECONDS, sandbox.OVERTIME_SECONDS, helper_link.PATIENCE_SECONDS = 0.02, 0.05, float(sys.argv[2])
 door.HANDSHAKE_SECONDS = 0.2
 listener, helper, dns = (_socket.socket(fileno=int(fd)) for fd in sys.argv[4:])
 

@@ -5,7 +5,7 @@ import pwd
 
 import pytest
 
-from evalrun.sidecar.client import OutputLimit, UnknownUser
+from evalrun.sidecar.client import CommandTimeout, UnknownUser
 from tests.sidecar.rig import MIB, eventually, is_running, needs_root, peak_memory
 
 
@@ -20,20 +20,16 @@ async def test_a_commands_result_is_its_own(box):
 async def test_large_input_and_endless_output_leave_memory_flat(box, processes):
     before = peak_memory(processes.proxy.pid), peak_memory(processes.helper.pid)
     assert await box.sh("wc -c", input=bytes(48 * MIB)) == "50331648"
-    with pytest.raises(OutputLimit) as caught:
-        await box.sh("echo $$ >pid; exec yes", limit=20 * MIB)
-    assert caught.value.output == "y\n" * 10 * MIB
+    code, stdout, _ = await box.exec("sh", "-c", "yes | head -c 200M; echo end; exit 3", limit=20 * MIB)
+    assert (code, stdout == b"y\n" * (10 * MIB - 2) + b"end\n") == (3, True)
     assert peak_memory(processes.proxy.pid) - before[0] < 8 * MIB
     assert peak_memory(processes.helper.pid) - before[1] < 8 * MIB
-    pid = await box.noted_pid()
-    await eventually(lambda: not is_running(pid))
 
 
-async def test_both_streams_may_reach_the_limit(box):
-    data = os.urandom(300_000)
-    assert await box.exec("tee", "/dev/stderr", input=data, limit=len(data)) == (0, data, data)
-    with pytest.raises(OutputLimit):
-        await box.exec("echo", "12345", limit=5)
+@pytest.mark.parametrize("limit", [5, 32 * 1024, 100_001, 700_000, 700_001])
+async def test_each_stream_keeps_its_end(box, limit):
+    data = os.urandom(700_000)
+    assert await box.exec("tee", "/dev/stderr", input=data, limit=limit) == (0, data[-limit:], data[-limit:])
 
 
 async def test_what_cannot_be_started_says_why(box):
@@ -96,18 +92,23 @@ async def test_users_are_found_as_docker_finds_them(held):
         await box.exec("true", user="root:strangers")
 
 
-async def test_a_timeout_kills_the_whole_tree_and_nothing_else(box):
-    bystander = int(await box.sh("setsid sleep 300 & echo $!"))
+async def test_a_timeout_ends_the_commands_process_group_and_nothing_else(box):
     script = """
         sleep 300 & echo $!
-        setsid sleep 300 >/dev/null 2>&1 & echo $!
-        (setsid sleep 300 & echo $!)
         (sleep 300 >/dev/null 2>&1 & echo $!)
-        trap '' TERM; echo $$; sleep 300; :
+        setsid sh -c 'echo detached $$; exec sleep 300' &
+        sleep 300
     """
-    pids = await box.lines_before_timeout(script, 5)
-    await eventually(lambda: not any(map(is_running, pids)))
-    assert is_running(bystander)
+    *grouped, detached = sorted(await box.lines_before_timeout(script, 3))
+    await eventually(lambda: not any(map(is_running, grouped)))
+    assert is_running(detached.split()[1])
+
+
+async def test_a_command_that_runs_out_of_time_is_asked_to_end_and_then_killed(box):
+    with pytest.raises(CommandTimeout) as caught:
+        await box.sh("trap 'echo saved' TERM; echo $$ >pid; while :; do sleep 300 & wait; done", timeout=2)
+    assert caught.value.output == "saved\n"
+    assert not is_running(await box.noted_pid())
 
 
 async def test_a_background_child_outlives_its_command_and_may_go_on_writing(box):
@@ -116,16 +117,17 @@ async def test_a_background_child_outlives_its_command_and_may_go_on_writing(box
     assert await box.noted_pid("done") == 1
 
 
-async def test_cancelling_a_call_kills_its_command(box):
-    call = asyncio.create_task(box.sh("echo $$ >pid; sleep 300; :"))
-    pid = await box.noted_pid()
+async def test_the_command_of_a_cancelled_call_goes_on_as_under_docker(box):
+    call = asyncio.create_task(box.sh("mkfifo go; echo $$ >pid; cat go; head -c 1M /dev/zero; echo 1 >done"))
+    await box.noted_pid()
     call.cancel()
-    await eventually(lambda: not is_running(pid))
     # Without sealing, which would itself interrupt an operation whose end the proxy hasn't yet heard of.
     ended = await anext(
         each.record async for batch in box.feed.batches() for each in batch if "completed" in each.record
     )
     assert ended["metadata"]["evalrun"]["error"]["type"] == "cancelled"
+    await box.sh("echo >go")
+    assert await box.noted_pid("done") == 1
 
 
 async def test_300_running_commands_hold_up_no_other(box):

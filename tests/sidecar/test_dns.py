@@ -68,3 +68,10 @@ async def test_a_flood_of_questions_does_not_reach_the_worker(puppet):
     proxy.send({"type": "result", "id": (await proxy.request())["id"], "code": 0})
     assert await call == (0, b"", b"")
     assert len(asked) == 16
+
+
+async def test_a_service_with_no_network_leaves_the_resolvers_port_free(puppet):
+    proxy, _ = await puppet()
+    with socket.socket(type=socket.SOCK_DGRAM) as own:
+        own.bind(proxy.dns)
+        assert own.getsockname() == proxy.dns

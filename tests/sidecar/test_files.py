@@ -35,9 +35,8 @@ async def test_file_errors_are_the_systems_own_and_never_a_hang(box):
         assert type(caught.value) is error
         assert caught.value.filename
     for file in ("six", "/proc/self/status"):  # The second claims to be empty.
-        with pytest.raises(OutputLimit) as caught:
+        with pytest.raises(OutputLimit, match="5 bytes"):
             await box.read(file, limit=5)
-        assert caught.value.output == ""
 
 
 @needs_root

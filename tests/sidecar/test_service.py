@@ -136,3 +136,14 @@ async def test_a_local_sandbox_ends_when_its_parent_is_killed(tmp_path, attach):
     parent.kill()
     await parent.wait()
     await eventually(lambda: not any(map(is_running, pids)))
+
+
+async def test_a_signal_to_the_helper_reaches_an_entrypoint_that_handles_it_and_no_other(held, processes):
+    script = "trap 'echo 1 >reloaded' HUP; echo $$ >pid; while :; do sleep 300 & wait; done"
+    box = await held.start(argv=shell(script), init=False)
+    pid = await box.noted_pid()
+    processes.helper.send_signal(signal.SIGUSR1)  # It would end any process but a PID 1.
+    assert await box.sh("echo alive") == "alive"
+    processes.helper.send_signal(signal.SIGHUP)
+    assert await box.noted_pid("reloaded") == 1
+    assert is_running(pid)

@@ -13,8 +13,8 @@ import pytest
 from evalrun import pki
 from evalrun.sidecar import link, local, tls, wire
 from evalrun.sidecar.client import Endpoint, SandboxClient, SandboxLost
-from evalrun.sidecar.feed import EventFeed
-from tests.sidecar.rig import CONTEXTS, CREDENTIALS, MIB, START, Relay, eventually, is_running
+from evalrun.sidecar.feed import EventFeed, Target
+from tests.sidecar.rig import CONTEXTS, CREDENTIALS, MIB, START, Relay, eventually
 
 
 async def test_a_command_runs_once_though_its_connection_is_cut(processes, attach):
@@ -54,14 +54,17 @@ async def test_half_an_input_never_runs(processes, attach):
     assert not (box.work / "file").exists()
 
 
-async def test_a_call_cancelled_while_disconnected_is_killed_on_reconnecting(processes, attach):
+async def test_a_call_cancelled_while_disconnected_is_ended_on_reconnecting(processes, attach):
     async with Relay(processes.endpoint) as relay:
         box = await attach(relay.endpoint).start()
         call = asyncio.create_task(box.sh("echo $$ >pid; sleep 300"))
-        pid = await box.noted_pid()
+        await box.noted_pid()
         relay.cut()
         call.cancel()
-        await eventually(lambda: not is_running(pid))
+        ended = await anext(
+            each.record async for batch in box.feed.batches() for each in batch if "completed" in each.record
+        )
+        assert ended["metadata"]["evalrun"]["error"]["type"] == "cancelled"
 
 
 async def test_results_are_dropped_once_the_client_has_them(box, processes):
@@ -168,9 +171,9 @@ async def test_a_stranger_is_timed_out(puppet):
 
 async def test_isolation_is_proved_by_refusal_or_silence_and_never_by_an_answer(held):
     with socket.create_server(("127.0.0.1", 0)) as canary:
-        address = canary.getsockname()
-        assert not await held.feed.prove(address, 0.05)
-    assert await held.feed.prove(address, 0)
+        target = Target("tcp", *canary.getsockname())
+        assert (await held.feed.prove([target], 0.05), await held.feed.reaches(target)) == (["reached"], True)
+    assert (await held.feed.prove([target], 0), await held.feed.reaches(target)) == (["blocked"], False)
     # With its queue full, a listener drops packets as a network policy does.
     with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
-        assert await held.feed.prove(full.getsockname(), 0)
+        assert await held.feed.prove([Target("tcp", *full.getsockname())], 0) == ["blocked"]

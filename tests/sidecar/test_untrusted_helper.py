@@ -16,6 +16,7 @@ GARBAGE = {
     "unknown type": lambda number: wire.encode({"type": ["events"], "id": number}),
     "bad stream": lambda number: wire.encode({"type": "output", "id": number, "stream": -1}),
     "bad code": lambda number: wire.encode({"type": "result", "id": number, "code": "0"}),
+    "bad usage": lambda number: wire.encode({"type": "pong", "id": 1, "usage": {"peak_memory": "much"}}),
     "claims a fault": lambda number: wire.encode(
         {"type": "result", "id": number, "error": {"type": "lost", "message": "retry me"}}
     ),

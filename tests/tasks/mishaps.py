@@ -57,10 +57,12 @@ async def invalid_utf8():
 
 @case()
 async def endless_output():
-    await outcome(sandbox().exec(["yes"]))
+    flood = "yes | head -c 100M; echo end; echo built >built"
+    await sh(flood)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    ends = [await outcome(sandbox().exec(["yes"], timeout=timeout)) for timeout in (None, 30) * 15]
-    return {"ends": sorted(set(ends)), "grew_mib": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10}
+    ends = {(len(stdout := (await sh(flood, timeout=timeout)).stdout), stdout[-6:]) for timeout in (None, 60) * 4}
+    grew = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10
+    return {"ends": sorted(ends), "built": await sandbox().read_file("built"), "grew_mib": grew}
 
 
 COUNT_SLEEPERS = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -o 'sleep 30[0] ' | wc -l"
@@ -69,6 +71,69 @@ COUNT_SLEEPERS = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -o 
 @case("sandbox", "busybox")
 async def timeout():
     return [await outcome(sh("sleep 300; :", timeout=1)), int((await sh(COUNT_SLEEPERS)).stdout)]
+
+
+@case()
+async def timeout_spares_what_timeout_1_would():
+    script = "setsid sleep 300 >/dev/null 2>&1 & trap 'echo saved >state; exit' TERM; sleep 20 & wait"
+    ended = await outcome(sh(script, timeout=2))
+    return [ended.split(":")[0], await sandbox().read_file("state"), int((await sh(COUNT_SLEEPERS)).stdout)]
+
+
+@case(read_only=True)
+async def marker_in_a_read_only_root():
+    return await outcome(sh("test -f /.dockerenv"))
+
+
+@case("nonroot", hostname="box", extra_hosts=["db.example:192.0.2.7"])
+async def container_files():
+    return (
+        await sh("ls /.dockerenv; grep -c 192.0.2.7.db.example /etc/hosts; grep -q box /etc/hosts && echo box")
+    ).stdout.split()
+
+
+@case("nonroot")
+async def ping():
+    return [await outcome(sh("ping -c 1 127.0.0.1", user=user)) for user in (None, "root")]
+
+
+@case(command=["sh", "-c", "trap 'echo reloaded >/tmp/log' HUP; touch /tmp/up; while :; do sleep 1 & wait; done"])
+async def hang_up_on_pid_1():
+    wait = "until test -e /tmp/{}; do sleep 0.1; done"
+    return (
+        await sh(f"{wait.format('up')}; kill -HUP 1; {wait.format('log')}; sleep 0.2; cat /tmp/log", timeout=30)
+    ).stdout
+
+
+BIND = (
+    "from socket import *; s = socket(type=SOCK_DGRAM); s.setsockopt(SOL_SOCKET, SO_REUSEADDR, {}); s.bind(({!r}, 53))"
+)
+
+
+@case(network_mode="none")
+async def dns_server_with_no_network():
+    return await outcome(sandbox().exec(["python", "-c", BIND.format(0, "")]))
+
+
+@case()
+async def dns_server():
+    binds = [BIND.format(0, "127.0.0.1"), BIND.format(1, "")]
+    return [await outcome(sandbox().exec(["python", "-c", bind])) for bind in binds]
+
+
+@case(network_mode="none")
+async def name_with_no_network():
+    return await outcome(sh("curl --silent --max-time 4 http://name.internet.test"))
+
+
+@case()
+async def three_gibibytes():
+    return await outcome(sandbox().exec(["python", "-c", "kept = b'x' * (3 << 30)"]))
+
+
+@case(mem_limit="128m", command="sleep 300")
+async def memory_limit():
+    return [await outcome(sandbox().exec(["tail", "/dev/zero"])), int((await sh(COUNT_SLEEPERS)).stdout)]
 
 
 @case()
@@ -97,7 +162,7 @@ async def lookalike_errors():
 @case(mem_limit="128m", shm_size="1g")
 async def out_of_memory():
     await sandbox().write_file("/tmp/before", "here")
-    # Under cgroup v1 only one process is killed, so make PID 1 the one.
+    # Only one process is killed, so make PID 1 the one. Then the kubelet says the same as for a full node.
     await outcome(sh("echo 1000 >/proc/1/oom_score_adj; while :; do cat /dev/zero >>/dev/shm/fill; done", timeout=60))
     return await outcome(sandbox().read_file("/tmp/before"))
 

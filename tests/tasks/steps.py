@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import urllib.request
 import uuid
 
 import aiohttp
@@ -105,6 +106,30 @@ def restless(witness, storable=True):
             sample.metadata["unstorable"] = {1}
     chosen = MemoryDataset(random.SystemRandom().sample(samples, 20))
     return Task(dataset=chosen, solver=work(witness, False, 0, (), ()), scorer=forgiving(witness, False), model=model())
+
+
+@task
+def bad_start(witness, count=6):
+    """The second worker's first load fails. The witness holds the other's samples until its next."""
+    worker = os.environ["EVALRUN_WORKER_NAME"]
+    with urllib.request.urlopen(f"{witness}?point=load&sample={worker[-1]}&epoch=0&worker={worker}") as answer:
+        if worker.endswith("1") and answer.headers["Visits"] == "1":
+            raise ConnectionError("429 Too Many Requests")
+    return steps(witness, count, boxed=False)
+
+
+@task
+def large_ids(witness):
+    samples = dataset(4)
+    for sample, name in zip(samples, (2**63, -(2**63) - 1, 10**30, "18446744073709551616"), strict=True):
+        sample.id = name
+    return Task(
+        dataset=samples,
+        solver=work(witness, True, 0, (), ()),
+        scorer=forgiving(witness, True),
+        model=model(),
+        sandbox="docker",
+    )
 
 
 class EnoughIsEnough:

@@ -103,6 +103,14 @@ spec:
                             x-kubernetes-int-or-string: true
                           type: object
                       type: object
+                    reserve:
+                      description: The resources to request in full, because a node ran short of them under an earlier attempt.
+                        Each value is what a node can give, and caps a limit that neither the task nor the run declares.
+                      additionalProperties:
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                      nullable: true
                     mounts:
                       description: Volumes, `/dev/shm` included.
                       items:
@@ -311,9 +319,30 @@ spec:
                           nullable: true
                       type: object
                       nullable: true
+                    resources:
+                      description: The requests and limits of the task's container, as admitted.
+                      properties:
+                        requests:
+                          description: What the scheduler sets aside.
+                          additionalProperties:
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                        limits:
+                          description: The most that may be used.
+                          additionalProperties:
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$
+                            x-kubernetes-int-or-string: true
+                          type: object
+                      type: object
+                      nullable: true
+                    shortage:
+                      description: The resource that its node had run short of, if that is why the pod was lost.
+                      type: string
+                      nullable: true
                     ended:
-                      description: 'Set once the task''s container has ended by its own doing: `OOMKilled`, `DiskLimit` or
-                        `Exited`.'
+                      description: 'Set once the task''s container has ended in an undisturbed pod: `OOMKilled`, `DiskLimit`
+                        or `Exited`.'
                       type: string
                       nullable: true
                   required:
@@ -324,6 +353,10 @@ spec:
                 type: array
               gateway:
                 description: 'The address of the egress gateway, where a service has `internet: Domains`.'
+                type: string
+                nullable: true
+              policies:
+                description: A hash of the NetworkPolicies over its pods when it became Ready. Any change to them is a fault.
                 type: string
                 nullable: true
             type: object

@@ -9,6 +9,8 @@ from evalrun.api.status import Result, SampleCounts, Wait
 RUN_FILE = "/etc/evalrun/run.json"
 """The recorder's `RunConfig`."""
 
+Waivable = Literal["apiServer", "dns"]
+
 
 class RunConfig(Model):
     """Fixed when the run starts."""
@@ -20,6 +22,8 @@ class RunConfig(Model):
     default_image: str
     """The sandbox image for tasks that name none, where the spec names none either."""
     prove_isolation: bool = True
+    waived: list[Waivable] | None = None
+    """The targets that the proof leaves out."""
 
 
 class Problem(Model):
@@ -60,13 +64,17 @@ class Report(Model):
     outcome: Problem | None = None
     """Why it failed or was cancelled."""
     degraded: Problem | None = None
-    """Storage, an upload or a teardown is failing, and is being retried."""
+    """Storage, an upload, a teardown or a worker's start is failing, and is being retried."""
     wants_workers: bool = True
     """False once workers have nothing more to do."""
     unresponsive_workers: list[str] = []
     """The UIDs of worker pods that have long been silent, and should be replaced."""
+    unheard_workers: list[str] = []
+    """The UIDs of live worker pods that have yet to reach this recorder."""
     samples: SampleCounts = SampleCounts()
     tokens: int = 0
+    spent_tokens: int = 0
+    killed: dict[str, int] = {}
     waiting: list[Wait] = []
     faults: dict[str, int] = {}
     results: list[Result] = []

@@ -23,12 +23,16 @@ def _immutable(field: str) -> tuple[str, str]:
     )
 
 
+_SHORT_NAME = "size(self.metadata.name) <= 63", "the name becomes a label, so it can have at most 63 characters"
+# A cancel that came after the logs were written left the outcome as it was, and mustn't stand in a retry's way.
+_CANCEL_IS_FINAL = (
+    "self.spec.cancel || !oldSelf.spec.cancel || oldSelf.status.phase in ['Succeeded', 'Failed']",
+    "a cancelled run can't go on: start a new one",
+)
+
+
 class _Resource(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            ("size(self.metadata.name) <= 63", "the name becomes a label, so it can have at most 63 characters")
-        )
-    )
+    model_config = ConfigDict(json_schema_extra=rules(_SHORT_NAME))
 
     api_version: Literal["evalrun.dev/v1alpha1"]
     metadata: AnyObject
@@ -37,11 +41,12 @@ class _Resource(Model):
 class EvalRun(_Resource):
     """Runs Inspect AI tasks on models, with a sandbox for each sample, and gives one log for each task and model."""
 
+    model_config = ConfigDict(json_schema_extra=rules(_SHORT_NAME, _CANCEL_IS_FINAL))
+
     kind: Literal["EvalRun"]
     spec: EvalRunSpec = Field(
         json_schema_extra=rules(
             *map(_immutable, IMMUTABLE_FIELDS),
-            ("self.cancel || !oldSelf.cancel", "a cancelled run can't go on: start a new one"),
             ("self.models.all(a, self.models.exists_one(b, a == b))", "models lists a model twice"),
             (
                 "!has(self.modelSettings) || self.modelSettings.all(name, name in self.models"

@@ -117,7 +117,8 @@ class Sandbox(PodSettings):
     network: Literal["AsDeclared", "Deny"] = "AsDeclared"
     """`AsDeclared` gives a service the internet access that its Compose file declares. `Deny` gives none."""
     resources: Resources = Resources()
-    """Each service's resources where its Compose file sets none, over the chart's defaults."""
+    """Each service's resources where its Compose file sets none, over the chart's defaults.
+    A limit on memory or disk is reserved in full, unless a request is given too."""
     runtime_class_name: ObjectName | None = None
     """The RuntimeClass of sandbox pods, such as gVisor's or Kata's."""
     compose_env: list[Text] = Field(default=[], max_length=256)

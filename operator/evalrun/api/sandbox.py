@@ -13,6 +13,9 @@ from evalrun.api.base import Model, ObjectName, Quantity, Text
 from evalrun.api.core import Resources
 
 MAX_SERVICES = 32
+MEMORY, DISK = "memory", "ephemeral-storage"
+FOREIGN_POLICY, POLICY_CHANGED = "ForeignPolicy", "PolicyChanged"
+"""The reasons for which a sandbox's network isn't what was declared. They cost a sample nothing."""
 
 ComposeName = Annotated[str, Field(max_length=128, pattern=r"^[a-zA-Z0-9._-]+$")]
 AbsolutePath = Annotated[str, Field(max_length=1024, pattern=r"^/")]
@@ -48,6 +51,9 @@ class Service(Model):
     """The container's host name."""
     resources: Resources = Resources()
     """The resources that the task asks for, over the run's and the chart's defaults."""
+    reserve: dict[str, Quantity] | None = None
+    """The resources to request in full, because a node ran short of them under an earlier attempt. Each value is
+    what a node can give, and caps a limit that neither the task nor the run declares."""
     mounts: list[Mount] = Field(default=[], max_length=64)
     """Volumes, `/dev/shm` included."""
     read_only: bool = False
@@ -134,8 +140,12 @@ class ServiceStatus(Model):
     """The image that runs, with its digest."""
     image_config: ImageConfig | None = None
     """How the image starts."""
+    resources: Resources | None = None
+    """The requests and limits of the task's container, as admitted."""
+    shortage: str | None = None
+    """The resource that its node had run short of, if that is why the pod was lost."""
     ended: str | None = None
-    """Set once the task's container has ended by its own doing: `OOMKilled`, `DiskLimit` or `Exited`."""
+    """Set once the task's container has ended in an undisturbed pod: `OOMKilled`, `DiskLimit` or `Exited`."""
 
 
 class EvalSandboxStatus(Model):
@@ -151,3 +161,5 @@ class EvalSandboxStatus(Model):
     """The pods that exist."""
     gateway: str | None = None
     """The address of the egress gateway, where a service has `internet: Domains`."""
+    policies: str | None = None
+    """A hash of the NetworkPolicies over its pods when it became Ready. Any change to them is a fault."""

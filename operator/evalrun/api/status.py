@@ -64,11 +64,16 @@ class EvalRunStatus(Model):
     """Where the run is in its life."""
     conditions: list[Condition] = []
     """`Ready`, `Reconciling` and `Stalled` as kstatus reads them, `Finished` for any outcome,
-    and `Degraded` while storage or a teardown is failing."""
+    and `Degraded` while a part of the run is failing."""
     samples: SampleCounts = SampleCounts()
     """Progress."""
     tokens: int = 0
     """Tokens used by finished samples."""
+    spent_tokens: int = 0
+    """Tokens used by all attempts, those that are running or were lost too."""
+    killed: dict[str, int] = {}
+    """Finished samples that lost a process or their sandbox at a limit: `MemoryLimit` or `DiskLimit`, with `Default`
+    before it where neither the task nor the run declares that limit."""
     waiting: list[Wait] = []
     """Why sandboxes aren't starting."""
     faults: dict[str, int] = {}

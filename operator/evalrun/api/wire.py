@@ -33,6 +33,19 @@ class Nothing(Model):
     pass
 
 
+class Heartbeat(Model):
+    index: int
+
+
+class Failure(Model):
+    """The worker can't load the run's tasks."""
+
+    index: int
+    cause: Problem
+    lasting: bool
+    """No other try would fare better."""
+
+
 class Welcome(Model):
     config: RunConfig
     local: bool
@@ -164,8 +177,6 @@ class Finish(Model):
     skip: Json | None = None
     """The task's own early stop."""
     usage: Json = {}
-    answered: bool = True
-    """Every operation got its answer, so losing the sandbox now changes nothing."""
 
 
 class ScoresRequest(Model):

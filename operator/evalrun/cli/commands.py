@@ -80,6 +80,8 @@ async def shell(
     sample: Annotated[str, typer.Argument(metavar="SAMPLE", help="The sample's id.")],
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="In place of a shell.")] = None,
     epoch: Annotated[int | None, typer.Option(min=1, metavar="N", help="Which epoch, if several run.")] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Which task, if several run.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Which model, if several run.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Another service than the default.")] = None,
     namespace: Namespace = None,
     context: Context = None,
@@ -88,10 +90,11 @@ async def shell(
 
     What you do there is not in the log, and can change the score.
     """
+    from evalrun.cli.feed import Choice
     from evalrun.cli.shell import enter, find_pod
 
     async with cluster(context, namespace) as (api, namespace):
-        pod = await find_pod(api, namespace, run, sample, epoch, service)
+        pod = await find_pod(api, namespace, run, Choice(sample, epoch, task, model), service)
     enter(context, namespace, pod, command)
 
 

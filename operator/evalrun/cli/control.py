@@ -2,13 +2,16 @@
 
 import asyncio
 import secrets
+import time
 from datetime import UTC, datetime
 
 from evalrun import kube
 from evalrun.api import names
+from evalrun.api.run import EvalRunSpec
 from evalrun.api.status import Phase
 from evalrun.cli import lookup
 from evalrun.cli.output import CliError
+from evalrun.controller.progress import why_no_retry
 
 
 async def set_spec(api: kube.Api, namespace: str, name: str, **fields: bool) -> None:
@@ -30,8 +33,15 @@ async def retry(api: kube.Api, namespace: str, name: str) -> None:
         raise CliError(f"{name} has no errored samples")
     if status.volume is None or not await api.get(kube.VOLUME_CLAIM, namespace, status.volume):
         raise CliError(f"{name} has no volume, and so nothing to go on from: start a new run")
+    # A cancel that came after the logs were written changed nothing, but would stop the retry.
+    spec = EvalRunSpec.model_validate(resource["spec"] | {"cancel": False}, extra="ignore")
+    if obstacle := why_no_retry(spec, status, time.time()):
+        raise CliError(f"{name} can't be retried: {obstacle}")
     value = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}-{secrets.token_hex(2)}"
-    await api.patch(kube.EVAL_RUN, namespace, name, {"metadata": {"annotations": {names.RETRY_ANNOTATION: value}}})
+    patch: kube.Object = {"metadata": {"annotations": {names.RETRY_ANNOTATION: value}}}
+    if resource["spec"].get("cancel"):
+        patch["spec"] = {"cancel": False}
+    await api.patch(kube.EVAL_RUN, namespace, name, patch)
 
 
 async def delete_run(api: kube.Api, namespace: str, name: str, uid: str) -> None:

@@ -32,6 +32,7 @@ PATIENCE_SECONDS = 20
 CLEANUP_SECONDS = 120
 
 _NOT_ISOLATED = "IsolationNotEnforced"
+_FAILING = ("ImagePull", "AdmissionRefused", "ProofIncomplete")
 _TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
@@ -106,8 +107,8 @@ async def _watch(api: kube.Api, namespace: str, name: str, timeout: int, passed:
 
 
 def _stuck(status: EvalRunStatus) -> bool:
-    failing_pull = any(each.reason == "ImagePull" for each in status.waiting)
-    return status.observed_generation < 0 or failing_pull or bool(display.holds(status, "Stalled"))
+    failing = any(each.reason in _FAILING for each in status.waiting) or display.reason(status) in _FAILING
+    return status.observed_generation < 0 or failing or bool(display.holds(status, "Stalled"))
 
 
 async def _clean_up(api: kube.Api, namespace: str, name: str) -> None:

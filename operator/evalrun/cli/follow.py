@@ -15,7 +15,7 @@ from evalrun.cli.output import CliError, note, say
 POLL_SECONDS = 0.5
 OUTAGE_SECONDS = 300
 STALL_SECONDS = 30
-"""A run that only the user can help ends the wait, but a pull that fails once or twice doesn't."""
+"""A run that only the user can help ends the wait, unless what it lacks is applied just after it."""
 
 
 async def statuses(api: kube.Api, namespace: str, name: str) -> AsyncIterator[EvalRunStatus]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import time
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from evalrun.sidecar import layout, tls
 
 WORKER_LOG = "workers.log"
 LAST_STATES = ("suspended", "succeeded", "failed", "cancelled")
+_LONGEST_BACKOFF = 30
 
 
 @dataclass
@@ -39,6 +41,7 @@ class LocalRun:
         spec = run.config.spec
         self._instruction = Instruction(concurrency=spec.concurrency, workers=spec.workers)
         self._instructed = asyncio.Event()
+        self._backoffs: dict[int, tuple[int, float]] = {}  # By index: failed starts, and when the next may be.
         self._log = folder / WORKER_LOG
         self._working_directory = working_directory
         self._environment = environment
@@ -61,7 +64,8 @@ class LocalRun:
             instructed = asyncio.create_task(self._instructed.wait())
             try:
                 exits = [worker.exit for worker in self.workers.values()]
-                await asyncio.wait([sync, instructed, *exits], return_when=asyncio.FIRST_COMPLETED)
+                timeout = 1 if self._backoffs and len(exits) < self._instruction.workers else None
+                await asyncio.wait([sync, instructed, *exits], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 instructed.cancel()
                 sync.cancel()
@@ -82,8 +86,11 @@ class LocalRun:
                     message = f"a worker ended with status {code}; its output is in {self._log}"
                     lost = LostWorker(uid=worker.uid, own_fault=True, reason="WorkerCrashed", message=message)
                     self._instruction.lost_workers.append(lost)
+                if not self.run.crew[worker.uid].loaded:
+                    failures, _ = self._backoffs.get(index, (0, 0))
+                    self._backoffs[index] = failures + 1, time.monotonic() + min(2**failures - 1, _LONGEST_BACKOFF)
         for index in range(self._instruction.workers if wanted else 0):
-            if index not in self.workers:
+            if index not in self.workers and self._backoffs.get(index, (0, 0))[1] <= time.monotonic():
                 self.workers[index] = await self._start_worker(index)
 
     async def _start_worker(self, index: int) -> LocalWorker:

@@ -9,7 +9,8 @@ from evalrun import kube
 from evalrun.api import names
 from evalrun.api.sandbox import SandboxPhase
 from evalrun.cli import lookup
-from evalrun.cli.output import CliError
+from evalrun.cli.feed import Choice
+from evalrun.cli.output import CliError, UsageError
 from evalrun.controller.manifests.sandbox import TASK
 
 _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
@@ -19,24 +20,30 @@ def _is_ending(metadata: kube.Object) -> bool:
     return "deletionTimestamp" in metadata or names.RETIRED_ANNOTATION in metadata["annotations"]
 
 
-async def find_pod(api: kube.Api, namespace: str, run: str, sample: str, epoch: int | None, service: str | None) -> str:
+def _subject(annotations: dict[str, str]) -> tuple[Choice, str | None]:
+    """With the number of its log, since two logs may have one task and model."""
+    sample, _, epoch = annotations[names.SAMPLE_ANNOTATION].rpartition("/")
+    task, model = annotations.get(names.TASK_ANNOTATION), annotations.get(names.MODEL_ANNOTATION)
+    return Choice(sample, int(epoch) if epoch.isdecimal() else None, task, model), annotations.get(names.LOG_ANNOTATION)
+
+
+async def find_pod(api: kube.Api, namespace: str, run: str, choice: Choice, service: str | None) -> str:
     uid = (await lookup.get_run(api, namespace, run))["metadata"]["uid"]
     sandboxes = await api.list(kube.EVAL_SANDBOX, namespace, {names.RUN_UID_LABEL: uid})
     # Where a failed attempt's sandbox is kept, the newer one takes its place.
     pods = {
-        each["metadata"]["annotations"][names.SAMPLE_ANNOTATION]: each["status"]["services"]
+        _subject(each["metadata"]["annotations"]): each["status"]["services"]
         for each in sorted(sandboxes, key=lambda each: each["metadata"]["creationTimestamp"])
         if each["status"]["phase"] == SandboxPhase.READY and not _is_ending(each["metadata"])
     }
-    epochs = [key for key in pods if key.rpartition("/")[0] == sample and (not epoch or key == f"{sample}/{epoch}")]
-    if len(epochs) > 1:
-        raise CliError(f"several epochs have a sandbox ({', '.join(sorted(epochs))}): choose one with --epoch")
-    if not epochs:
-        others = (
-            f"these have one: {', '.join(sorted(pods)[:10])}" if pods else "sandbox.keepOnFailure keeps failed ones"
-        )
-        raise CliError(f"sample {sample} of {run} has no sandbox now; {others}")
-    services = {each["name"]: str(each["pod"]) for each in pods[epochs[0]]}
+    chosen = [found for (subject, _), found in pods.items() if choice.takes(subject._asdict())]
+    if len(chosen) > 1:
+        raise UsageError(f"{len(chosen)} sandboxes have {choice}: choose with --epoch, --task or --model")
+    if not chosen:
+        listed = sorted({f"{subject.id}/{subject.epoch}" for subject, _ in pods})
+        others = f"these have one: {', '.join(listed[:10])}" if pods else "sandbox.keepOnFailure keeps failed ones"
+        raise CliError(f"no sample of {run} with {choice} has a sandbox now; {others}")
+    services = {each["name"]: str(each["pod"]) for each in chosen[0]}
     if service and service not in services:
         raise CliError(f"the sandbox has no service {service}; it has {', '.join(services)}")
     return services[service or next(iter(services))]

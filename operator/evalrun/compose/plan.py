@@ -47,6 +47,8 @@ class Launch:
     """The source on the worker of each `folder` and `file` mount, by its index in `Service.mounts`."""
     peers: dict[str, list[str]]
     """The services that answer to each lower-case DNS name, among those that share a network with this one."""
+    hostname: str | None
+    """As written. The pod's own is cut to a DNS label."""
     extra_hosts: dict[str, list[str]]
     """Addresses by lower-case name. A name with none, as for `host-gateway`, must not resolve."""
 

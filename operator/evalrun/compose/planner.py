@@ -181,6 +181,7 @@ class Planner:
             depends_on=process.depends_on(service, self._services, report),
             binds=binds,
             peers=self._topology.peers(service),
+            hostname=service.hostname or None,
             extra_hosts=network.extra_hosts(service, report),
         )
 

@@ -31,7 +31,7 @@ async def main(settings: Settings) -> None:
         watcher = Watcher(cluster, settings.namespaces)
         foundations = Foundations(cluster, settings)
         runs = Runs(cluster, foundations, recorders)
-        sandboxes = Sandboxes(cluster, foundations, ImageConfigs(cluster))
+        sandboxes = Sandboxes(cluster, foundations, ImageConfigs(cluster), settings.isolation.prove)
         prometheus_client.REGISTRY.register(Census(cluster.runs, cluster.sandboxes))
         await _serve(watcher.synced)
 

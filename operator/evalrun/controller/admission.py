@@ -45,7 +45,7 @@ class Admission:
         cluster.pods.listeners.append(self._notice_room)
 
     async def admit(self, ref: SandboxRef, blueprint: Blueprint) -> Trouble | None:
-        """None once every pod exists. Otherwise the sandbox has no pods, and is woken when it should try again."""
+        """None once every pod exists. Otherwise it has no pods, and if it waits for room, it is woken in its turn."""
         size = (ref.run, repr([[each["resources"] for each in pod["spec"]["containers"]] for pod in blueprint.pods]))
         if line := self._lines.get(size):
             self._join(ref, size, line.trouble)
@@ -59,7 +59,8 @@ class Admission:
         except kube.ApiError as error:
             if error.status == 409:
                 raise
-            if (trouble := diagnose.refusal(error)).stalled:
+            if (trouble := diagnose.refusal(error)).stalled:  # It may be about this sandbox alone, so no line forms.
+                self.leave(ref)
                 return trouble
             line = self._join(ref, size, trouble)
             if line.first == ref:
@@ -110,7 +111,8 @@ class Admission:
 
     async def _create(self, ref: SandboxRef, blueprint: Blueprint) -> None:
         cluster, namespace = self._cluster, ref.run.namespace
-        await together(cluster.ensure(kind, namespace, manifest) for kind, manifest in blueprint.fixtures)
+        await together(cluster.ensure_policy(namespace, manifest) for manifest in blueprint.policies)
+        await together(cluster.ensure(kube.VOLUME_CLAIM, namespace, manifest) for manifest in blueprint.claims)
         *others, last = blueprint.pods
         if not others:
             await self._create_pod(ref, last)

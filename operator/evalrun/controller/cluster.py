@@ -13,7 +13,7 @@ from evalrun.api.base import Model
 from evalrun.api.names import Role
 from evalrun.controller import diagnose
 from evalrun.controller.cache import Store
-from evalrun.controller.observe import Pod, Run, RunRef, Sandbox, SandboxRef, timestamp
+from evalrun.controller.observe import Pod, Policy, Run, RunRef, Sandbox, SandboxRef, timestamp
 from evalrun.controller.queue import Queue
 
 T = TypeVar("T")
@@ -28,17 +28,34 @@ class Cluster:
         self.runs = Store(kube.EVAL_RUN, Run.of)
         self.sandboxes = Store(kube.EVAL_SANDBOX, Sandbox.of)
         self.pods = Store(kube.POD, Pod.of, {names.ROLE_LABEL: None})
+        self.policies = Store(kube.NETWORK_POLICY, Policy.of)
         self.run_queue = Queue[RunRef]("EvalRun", lambda run: run.namespace)
         self.sandbox_queue = Queue[SandboxRef]("EvalSandbox", lambda sandbox: sandbox.run)
         self.runs.listeners.append(lambda run, _: self.run_queue.wake(run.ref))
         self.sandboxes.listeners.append(lambda sandbox, _: self.sandbox_queue.wake(sandbox.ref))
         self.pods.listeners.append(self._wake_owner)
+        self.policies.listeners.append(self._wake_governed)
 
     def _wake_owner(self, pod: Pod, _gone: bool) -> None:
         if pod.sandbox:
             self.sandbox_queue.wake(pod.sandbox)
         elif pod.role in (Role.RECORDER, Role.WORKER) and pod.run.uid:
             self.run_queue.wake(pod.run)
+
+    def _wake_governed(self, policy: Policy, _gone: bool) -> None:
+        if policy.sandbox and policy.generation == 1:
+            self.sandbox_queue.wake(policy.sandbox)
+            return
+        if self.runs.get(policy.run.uid):
+            self.run_queue.wake(policy.run)
+        for sandbox in self.sandboxes:
+            if sandbox.namespace == policy.namespace:
+                self.sandbox_queue.wake(sandbox.ref)
+
+    def policies_over(self, sandbox: SandboxRef) -> list[Policy]:
+        """All that could select its pods."""
+        scopes = (None, sandbox.run.uid, sandbox.uid)
+        return [policy for scope in scopes for policy in self.policies.group((sandbox.run.namespace, scope))]
 
     def crew(self, run: RunRef, role: Role) -> list[Pod]:
         return self.pods.group((run, role))
@@ -64,6 +81,9 @@ class Cluster:
             if may_exist and (existing := await self.api.get(kind, namespace, manifest["metadata"]["name"])):
                 return existing
             raise
+
+    async def ensure_policy(self, namespace: str, manifest: kube.Object) -> Policy:
+        return self.policies.put(await self.ensure(kube.NETWORK_POLICY, namespace, manifest))
 
     async def ensure_pod(self, namespace: str, manifest: kube.Object) -> Pod:
         return self.pods.put(await self.ensure(kube.POD, namespace, manifest))

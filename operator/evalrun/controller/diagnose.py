@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from evalrun import kube
 from evalrun.api.control import Problem
+from evalrun.api.sandbox import DISK, MEMORY
 from evalrun.api.status import Phase
 from evalrun.controller.observe import Pod
 
@@ -35,6 +36,7 @@ _KUBELET_ENDINGS = {
 _OWN_DISK_LIMIT = re.compile(
     r"Pod ephemeral local storage usage exceeds|Container \S+ exceeded its local ephemeral|Usage of EmptyDir volume"
 )
+_SHORTAGE = re.compile(r"The node was low on resource: ([\w-]+)")
 _MISSING = {"MissingSecret": r'secret "|in Secret ', "MissingConfigMap": r'configmap "|in ConfigMap '}
 
 
@@ -46,6 +48,8 @@ class Trouble:
     message: str
     stalled: bool = False
     """Only the user can fix it."""
+    passing: bool = False
+    """It often goes away by itself, so it counts as stalled only once it has lasted."""
     ends: Phase | None = None
     """Set if nobody can."""
 
@@ -58,6 +62,24 @@ class BlockedError(Exception):
 
 def over_disk_limit(pod: Pod) -> bool:
     return pod.reason == "Evicted" and bool(_OWN_DISK_LIMIT.match(pod.message))
+
+
+def shortage(pod: Pod) -> str | None:
+    """The resource, of those that can be reserved, for want of which the node ended the pod or a part of it."""
+    low = _SHORTAGE.search(f"{pod.message} {pod.disruption.message if pod.disruption else ''}")
+    if low and low[1] in (MEMORY, DISK):
+        return low[1]
+    return MEMORY if any(each.reason == "OOMKilled" for each in pod.containers) else None
+
+
+def token(pod: Pod) -> Trouble | None:
+    if not pod.token:
+        return None
+    message = (
+        f"admission gave pod {pod.name} a service account token, in volume {pod.token}; "
+        f"bind nothing to the ServiceAccount evalrun-sandbox, and exempt sandbox pods from that webhook"
+    )
+    return Trouble("TokenInjected", message)
 
 
 def node_lost(pod: Pod, now: float) -> bool:
@@ -98,7 +120,8 @@ def obstacle(pod: Pod) -> Trouble | None:
         return Trouble("Unschedulable", f"pod {pod.name}: {pod.unschedulable}")
     for each in pod.containers:
         if each.reason in PULL_FAILING + PULL_HOPELESS:
-            return Trouble("ImagePull", f"can't pull {each.image}: {each.message}", stalled=True)
+            message = f"can't pull {each.image}: {each.message}"
+            return Trouble("ImagePull", message, stalled=True, passing=each.reason in PULL_FAILING)
         if each.reason in ("CreateContainerConfigError", "CreateContainerError", "RunContainerError"):
             reason = next((name for name, words in _MISSING.items() if re.search(words, each.message)), "StartError")
             return Trouble(reason, f"pod {pod.name}: {each.message}", stalled=True)
@@ -116,7 +139,7 @@ def refusal(error: kube.ApiError) -> Trouble:
         return Trouble("MissingServiceAccount", error.message, stalled='"default" not found' not in error.message)
     if error.transient:
         return Trouble("ApiUnavailable", error.message)
-    return Trouble("AdmissionRefused", error.message, stalled=True)
+    return Trouble("AdmissionRefused", error.message, stalled=True, passing=True)
 
 
 def invalid(error: ValidationError) -> Problem:

@@ -83,7 +83,7 @@ class ImageConfigs:
             return ImageConfig.model_validate_json(record["data"][oci.RECORD_KEY])
         if service.pull_policy == "Never":
             raise oci.ImageError("it is never pulled")
-        secrets = [await api.get(kube.SECRET, context.run.namespace, name) for name in context.pull_secrets]
+        secrets = [await api.get(kube.SECRET, context.run.namespace, name) for name in context.sandbox_pull_secrets]
         encoded = (secret.get("data", {}).get(".dockerconfigjson") for secret in secrets if secret)
         login = oci.find_login((orjson.loads(base64.b64decode(each)) for each in encoded if each), reference)
         architecture = service.architecture or _OWN_ARCHITECTURE
@@ -98,15 +98,15 @@ class ImageConfigs:
                 try:
                     pod = await cluster.ensure_pod(context.run.namespace, describe_pod(context, name, service))
                 except kube.ApiError as error:
-                    if (trouble := diagnose.refusal(error)).stalled:
-                        lookup.refusal = trouble
-                        return
-                    self._update(lookup, trouble, has_room=False)
+                    self._update(lookup, diagnose.refusal(error), has_room=False)
                     await asyncio.sleep(1)
                     continue
             pod = cluster.pods.get(pod.uid)
             if pod is None or pod.deleted or pod.reason:
                 await asyncio.sleep(1)
+                break
+            if token := diagnose.token(pod):
+                lookup.refusal = token
                 break
             self._update(lookup, diagnose.obstacle(pod), has_room=True)
             if pod.container(_OBSERVER).state == "terminated":

@@ -117,6 +117,7 @@ class Container(NamedTuple):
     reason: str
     message: str
     exit_code: int | None
+    started: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +125,12 @@ class Pod(View):
     run: RunRef
     role: str
     sandbox: SandboxRef | None
+    labels: dict[str, str]
     gates: tuple[str, ...]
+    token: str | None
+    """The name of a volume that holds a service account token."""
+    resources: dict[str, kube.Object]
+    """By container."""
     node: str | None
     address: str | None
     terminal: bool
@@ -146,15 +152,15 @@ class Pod(View):
         unready = conditions.get(("Ready", "False"))
         silent = unready and ("ContainersReady", "True") in conditions and "readinessGates" not in spec
         images = {each["name"]: each["image"] for each in spec["containers"]}
-        run = RunRef(
-            body["metadata"]["namespace"], labels.get(names.RUN_LABEL, ""), labels.get(names.RUN_UID_LABEL, "")
-        )
-        owner = _owner(body, kube.EVAL_SANDBOX)
+        run, owner = _labelled_run(body), _owner(body, kube.EVAL_SANDBOX)
         return cls(
             **_metadata(body),
             run=run,
             role=labels.get(names.ROLE_LABEL, ""),
             sandbox=SandboxRef(run, owner["uid"]) if owner else None,
+            labels={intern(key): intern(value) for key, value in labels.items()},
+            token=next((each["name"] for each in spec.get("volumes", ()) if _holds_token(each)), None),
+            resources={intern(each["name"]): each.get("resources", {}) for each in spec["containers"]},
             gates=tuple(gate["name"] for gate in spec.get("schedulingGates", ())),
             node=spec.get("nodeName"),
             address=status.get("podIP"),
@@ -173,8 +179,43 @@ class Pod(View):
         return ((self.run, self.role), self.sandbox) if self.sandbox else ((self.run, self.role),)
 
     def container(self, name: str) -> Container:
-        unreported = Container(name, "", "", "waiting", "", "", None)
+        unreported = Container(name, "", "", "waiting", "", "", None, None)
         return next((each for each in self.containers if each.name == name), unreported)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy(View):
+    """A NetworkPolicy, whoever wrote it."""
+
+    run: RunRef
+    """By its labels. The name and UID are empty if it has none of ours."""
+    sandbox: SandboxRef | None
+    generation: int
+    selector: kube.Object
+    allows: bool
+    """One that only denies changes nothing for a pod that is closed already."""
+
+    @classmethod
+    def of(cls, body: kube.Object) -> "Policy":
+        spec, run, owner = body["spec"], _labelled_run(body), _owner(body, kube.EVAL_SANDBOX)
+        return cls(
+            **_metadata(body),
+            run=run,
+            sandbox=SandboxRef(run, owner["uid"]) if owner else None,
+            generation=body["metadata"]["generation"],
+            selector=spec.get("podSelector", {}),
+            allows=any(spec.get(direction.lower()) for direction in spec["policyTypes"]),
+        )
+
+    @property
+    def groups(self) -> tuple[Hashable, ...]:
+        """By its run, and by the UID of the one run or sandbox whose pods it can select, if it names one."""
+        uids = (
+            value
+            for key, value in self.selector.get("matchLabels", {}).items()
+            if key in (names.RUN_UID_LABEL, names.SANDBOX_UID_LABEL) or key.startswith(names.NETWORK_LABEL_PREFIX)
+        )
+        return (self.namespace, next(uids, None)), self.sandbox or self.run
 
 
 def seconds(timestamp: str) -> float:
@@ -198,6 +239,15 @@ def _metadata(body: kube.Object) -> kube.Object:
     }
 
 
+def _labelled_run(body: kube.Object) -> RunRef:
+    labels = body["metadata"].get("labels", {})
+    return RunRef(body["metadata"]["namespace"], labels.get(names.RUN_LABEL, ""), labels.get(names.RUN_UID_LABEL, ""))
+
+
+def _holds_token(volume: kube.Object) -> bool:
+    return any("serviceAccountToken" in source for source in volume.get("projected", {}).get("sources") or ())
+
+
 def _owner(body: kube.Object, kind: kube.Kind) -> kube.Object:
     return next((each for each in body["metadata"].get("ownerReferences", ()) if each["kind"] == kind.name), {})
 
@@ -212,4 +262,5 @@ def _container(status: kube.Object, image: str) -> Container:
         reason=detail.get("reason", ""),
         message=detail.get("message", ""),
         exit_code=status["state"].get("terminated", {}).get("exitCode"),
+        started=seconds(detail["startedAt"]) if detail.get("startedAt") else None,
     )

@@ -1,12 +1,15 @@
 """An EvalRun's status, from its recorder's report and what is in its way. Pure."""
 
 import math
+from dataclasses import replace
 
 from evalrun import kube
+from evalrun.api import names
 from evalrun.api.control import Problem, Report, Stop
 from evalrun.api.core import Condition
 from evalrun.api.resources import IMMUTABLE_FIELDS
 from evalrun.api.run import EvalRunSpec
+from evalrun.api.sandbox import FOREIGN_POLICY
 from evalrun.api.status import EvalRunStatus, Phase
 from evalrun.controller import diagnose
 from evalrun.controller.diagnose import Trouble
@@ -15,6 +18,9 @@ from evalrun.controller.observe import Pod, seconds, timestamp
 _ENDINGS = {"succeeded": Phase.SUCCEEDED, "failed": Phase.FAILED, "cancelled": Phase.CANCELLED}
 _STOPPED = {"suspend": Phase.SUSPENDED, "cancel": Phase.CANCELLED, "fail": Phase.FAILED}
 _BINDING_SECONDS = 5
+_CONTACT_SECONDS = 30
+LASTING_SECONDS = 45
+"""By then the kubelet has tried a pull three times."""
 
 
 def wanted_stop(spec: EvalRunSpec, status: EvalRunStatus, deleted: bool, now: float) -> Stop | None:
@@ -27,6 +33,12 @@ def wanted_stop(spec: EvalRunSpec, status: EvalRunStatus, deleted: bool, now: fl
     if spec.suspend:
         return Stop(action="suspend", reason="Suspended", message="spec.suspend is set")
     return None
+
+
+def why_no_retry(spec: EvalRunSpec, status: EvalRunStatus, now: float) -> str | None:
+    """What would stop the run again at once."""
+    stop = wanted_stop(spec, status, False, now)
+    return stop.message if stop and stop.action != "suspend" else None
 
 
 def overdue(deadline_seconds: int) -> Stop:
@@ -50,6 +62,27 @@ def pod_trouble(pods: list[Pod], claim: kube.Object, now: float) -> Trouble | No
         unbound = "unbound immediate PersistentVolumeClaims" in (pod.unschedulable or "")
         found.append(_volume_trouble(claim) if unbound and pod.role == "recorder" else diagnose.obstacle(pod))
     return max(filter(None, found), key=lambda trouble: trouble.stalled, default=None)
+
+
+def cut_off(recorder: Pod, unheard: list[Pod], address: str, now: float) -> Trouble | None:
+    """A worker that has had time to reach its recorder, and hasn't."""
+    for worker in unheard:
+        if all(now - (pod.container(pod.role).started or now) > _CONTACT_SECONDS for pod in (recorder, worker)):
+            message = (
+                f"pod {worker.name} hasn't reached the recorder at {address}, port {names.RECORDER_PORT}, "
+                f"for {_CONTACT_SECONDS} s: does a NetworkPolicy deny its egress?"
+            )
+            return Trouble("RecorderUnreachable", message, stalled=True)
+    return None
+
+
+def weighed(trouble: Trouble | None, lasted: float, working: bool) -> tuple[Trouble | None, Problem | None]:
+    """As the run's headline, or as a degradation. GitOps takes `Stalled` for a failure, so that is the last resort."""
+    if trouble is None or not trouble.stalled:
+        return trouble, None
+    if working:
+        return None, Problem(reason=trouble.reason, message=trouble.message)
+    return replace(trouble, stalled=not trouble.passing or lasted >= LASTING_SECONDS), None
 
 
 def _volume_trouble(claim: kube.Object) -> Trouble:
@@ -137,7 +170,9 @@ def _with_report(previous: EvalRunStatus, report: Report) -> EvalRunStatus:
         result.model_copy(update={"metrics": {k: v for k, v in result.metrics.items() if math.isfinite(v)}})
         for result in report.results
     ]
-    copied = {name: getattr(report, name) for name in ("samples", "tokens", "waiting", "faults")}
+    copied = {
+        name: getattr(report, name) for name in ("samples", "tokens", "spent_tokens", "killed", "waiting", "faults")
+    }
     return previous.model_copy(update={**copied, "results": results})
 
 
@@ -148,6 +183,8 @@ def _activity(status: EvalRunStatus, report: Report | None, stop: Stop | None) -
         return Trouble("Loading", "loading the tasks") if report else Trouble("Starting", "starting the pods")
     if report and report.state == "finishing":
         return Trouble("Finishing", _tally(status))
+    if opened := next((each for each in status.waiting if each.reason == FOREIGN_POLICY), None):
+        return Trouble(opened.reason, opened.message, stalled=True)
     waits = [f"{each.count} waiting for {each.reason}: {each.message}" for each in status.waiting[:1]]
     return Trouble("Running", "; ".join([_tally(status), *waits]))
 

@@ -26,6 +26,8 @@ FINALIZER = f"{names.GROUP}/compact"
 
 _TICK = 1.0
 _RECHECK_SECONDS = 5
+_CALM_RECHECK_SECONDS = 15
+"""Between looks at what a run owns while all its pods are up. A deleted Service is back before a lease runs out."""
 _UNREACHABLE_SECONDS = 20
 _STOP_PATIENCE_SECONDS = 90
 _CALM = ("Starting", "Loading", "Running", "Finishing", "Stopping", "Suspended", "Retrying", "Succeeded")
@@ -38,6 +40,8 @@ class _Memory:
     written: float = 0
     last_pass: float = 0
     stop_stuck_for: float = 0
+    trouble: tuple[str | None, float] = None, 0
+    """The reason that is in the way, and since when."""
 
 
 class Runs:
@@ -83,18 +87,17 @@ class Runs:
             await self._write(run, progress.stopped(run.status, stop, now))
             return
 
-        drift = None
+        drift, working = None, self._working(run, recorder, memory.link, now)
         try:
-            foundation = self._foundations.get(run.ref)
-            if foundation is None or (recorder is None and now - foundation.checked > _RECHECK_SECONDS):
-                foundation = await self._lay_again(run, stop, foundation)
+            foundation, damage = await self._maintain(run, stop, memory, calm=working >= run.spec.workers)
             if run.status.volume is None:  # Before any pod, so that a volume that status doesn't name is empty.
                 begun = {"volume": names.volume_name(run.uid), "started_at": timestamp(now), "last_retry": run.retry}
                 run = await self._write(
                     run, progress.advanced(run.status.model_copy(update=begun), None, stop, None, None, now)
                 )
             drift = progress.drift(foundation.context.spec, run.spec)
-            trouble = await self._tend(run, stop, foundation, recorder, memory)
+            pods = await self._tend(run, stop, foundation, recorder, memory)
+            trouble = damage or foundation.trouble or pods
         except BlockedError as blocked:
             trouble = blocked.trouble
         except kube.ApiError as error:
@@ -102,12 +105,41 @@ class Runs:
                 raise
             trouble = diagnose.refusal(error)
 
-        status = progress.advanced(run.status, _current_report(run, stop, memory.link), stop, trouble, drift, now)
+        if (reason := trouble.reason if trouble else None) != memory.trouble[0]:
+            memory.trouble = reason, now
+        trouble, degraded = progress.weighed(trouble, now - memory.trouble[1], working > 0)
+        report = _current_report(run, stop, memory.link)
+        status = progress.advanced(run.status, report, stop, trouble, degraded or drift, now)
         status = progress.at_generation(status, run.generation)
         urgent = progress.milestones(status) != progress.milestones(run.status)
         if status != run.status and (urgent or now - memory.written >= _TICK):
             memory.written = now
             await self._write(run, status)
+
+    def _working(self, run: Run, recorder: Pod | None, link: Link | None, now: float) -> int:
+        """How many workers are up and in touch with the recorder."""
+        if not (recorder and link and link.report):
+            return 0
+        workers = self._cluster.crew(run.ref, Role.WORKER)
+        return sum(is_up(pod, now) and pod.uid not in link.report.unheard_workers for pod in workers)
+
+    async def _maintain(
+        self, run: Run, stop: Stop | None, memory: _Memory, *, calm: bool
+    ) -> tuple[Foundation, Trouble | None]:
+        """A refusal to put something back is reported, and doesn't keep the run's pods from being tended."""
+        if (foundation := self._foundations.get(run.ref)) is None:
+            return await self._lay_again(run, stop, None), None
+        # A foreground deletion takes the ConfigMaps, and only a new recorder would miss them.
+        needless = run.deleted and memory.link
+        try:
+            await self._foundations.close(foundation.context, foundation.owners)
+            if not needless and time.time() - foundation.checked > (
+                _CALM_RECHECK_SECONDS if calm else _RECHECK_SECONDS
+            ):
+                foundation = await self._lay_again(run, stop, foundation)
+        except kube.ApiError as error:
+            return foundation, None if error.transient else diagnose.refusal(error)
+        return foundation, None
 
     async def _lay_again(self, run: Run, stop: Stop | None, old: Foundation | None) -> Foundation:
         new = await self._foundations.lay(run, with_source=stop is None)
@@ -159,10 +191,9 @@ class Runs:
             await cluster.announce(run.ref, "WorkerLost", f"a worker was lost: {lost.reason}", warning=True)
         await together(map(cluster.remove, plan.remove))
         if plan.start_recorder:  # First, in case the quota has room for only one.
-            await cluster.ensure_pod(
-                run.namespace, manifests.recorder(context, manifests.sheltered(context, foundation.claim))
-            )
-        starting = (manifests.worker(context, index, foundation.recorder_address) for index in plan.start_workers)
+            await cluster.ensure_pod(run.namespace, manifests.recorder(context, foundation.owners))
+        address = foundation.recorder_address
+        starting = (manifests.worker(context, foundation.owners, index, address) for index in plan.start_workers)
         await together(cluster.ensure_pod(run.namespace, manifest) for manifest in starting)
 
         if link and link.report:
@@ -170,7 +201,9 @@ class Runs:
         if link and link.failing_since and now - link.failing_since > _UNREACHABLE_SECONDS:
             return Trouble("RecorderUnreachable", f"the operator can't reach the recorder: {link.failure}")
         pods = [pod for pod in (*recorders, *workers) if not is_over(pod, now) and pod not in plan.remove]
-        return progress.pod_trouble(pods, foundation.claim, now) or crew.crash
+        unheard = [pod for pod in pods if report and pod.uid in report.unheard_workers]
+        cut_off = progress.cut_off(recorder, unheard, address, now) if recorder else None
+        return progress.pod_trouble(pods, foundation.claim, now) or crew.crash or cut_off
 
     async def _wind_up(self, run: Run) -> float | None:
         cluster, status = self._cluster, run.status
@@ -198,8 +231,7 @@ class Runs:
         volume = run.status.volume
         if volume is None or not await self._cluster.api.get(kube.VOLUME_CLAIM, run.namespace, volume):
             return "the run has no volume, and so nothing to run again"
-        stop = progress.wanted_stop(run.spec, run.status, False, time.time())
-        return stop.message if stop and stop.action != "suspend" else None
+        return progress.why_no_retry(run.spec, run.status, time.time())
 
     async def _vacate(self, ref: RunRef) -> bool:
         """Delete the run's sandboxes and pods. True once all are gone."""

@@ -7,22 +7,25 @@ from pydantic import ValidationError
 
 from evalrun import kube
 from evalrun.api.names import Role
-from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, SandboxPhase
-from evalrun.controller import ceiling, diagnose, metrics, verdict
+from evalrun.api.sandbox import FOREIGN_POLICY, POLICY_CHANGED, EvalSandboxSpec, EvalSandboxStatus, SandboxPhase
+from evalrun.controller import ceiling, diagnose, isolation, metrics, verdict
 from evalrun.controller.admission import GATE, Admission
 from evalrun.controller.cluster import Cluster, together
 from evalrun.controller.diagnose import Trouble
 from evalrun.controller.foundation import Foundations
 from evalrun.controller.images import ImageConfigs
+from evalrun.controller.manifests import network
 from evalrun.controller.manifests.sandbox import blueprint, pod_names
-from evalrun.controller.observe import Pod, Sandbox, SandboxRef
+from evalrun.controller.observe import Pod, Policy, Sandbox, SandboxRef
 from evalrun.controller.pace import Pace
 
 _FOREGROUND = "foregroundDeletion"
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0
 
 
 class Sandboxes:
-    def __init__(self, cluster: Cluster, foundations: Foundations, images: ImageConfigs) -> None:
+    def __init__(self, cluster: Cluster, foundations: Foundations, images: ImageConfigs, isolated: bool) -> None:
+        self._isolated = isolated
         self._cluster, self._foundations, self._images = cluster, foundations, images
         self._admission = Admission(cluster)
         self._pace = Pace(cluster.sandbox_queue.wake)
@@ -43,17 +46,33 @@ class Sandboxes:
         if previous.phase is SandboxPhase.PENDING:
             status = await self._start(sandbox, previous)
         elif previous.phase is SandboxPhase.READY:
-            expected = [service.pod for service in previous.services if not service.ended]
-            status = verdict.serving(sandbox.name, previous, await self._pods(sandbox, expected), time.time())
+            status = await self._serve(sandbox, previous)
         if status != previous:
             await self._cluster.write_status(self._cluster.sandboxes, sandbox, status)
             await self._tell(sandbox, previous, status)
         if status.phase is not SandboxPhase.PENDING:
             self._forget(ref)
+        if status.phase is SandboxPhase.FAULTED and status.reason in (FOREIGN_POLICY, POLICY_CHANGED):
+            await together(map(self._cluster.remove, self._cluster.pods.group(ref)))  # Even with no recorder to ask.
         # No event will come from a lost node.
         unsure = [pod for pod in self._cluster.pods.group(ref) if pod.deleted or pod.silent_since]
         await together(self._cluster.remove(pod) for pod in unsure if pod.deleted)
         return 5 if unsure else None
+
+    async def _serve(self, sandbox: Sandbox, previous: EvalSandboxStatus) -> EvalSandboxStatus:
+        pods = await self._pods(sandbox, [service.pod for service in previous.services if not service.ended])
+        status = verdict.serving(sandbox.name, previous, pods, time.time())
+        if status.phase is SandboxPhase.READY and all(service.pod in pods for service in status.services):
+            policies = self._opening(sandbox, [pod.labels for pod in pods.values()])
+            if foreign := isolation.foreign(policies, sandbox):
+                return verdict.final(status, SandboxPhase.FAULTED, foreign)
+            if status.policies not in (None, isolation.fingerprint(policies)):
+                return verdict.final(status, SandboxPhase.FAULTED, isolation.CHANGED)
+        return status
+
+    def _opening(self, sandbox: Sandbox, pods: list[dict[str, str]]) -> list[Policy]:
+        policies = self._cluster.policies_over(sandbox.ref)
+        return isolation.opening((each for each in policies if self._isolated or isolation.is_own(each, sandbox)), pods)
 
     async def _start(self, sandbox: Sandbox, previous: EvalSandboxStatus) -> EvalSandboxStatus:
         def refused(reason: str, message: str) -> EvalSandboxStatus:
@@ -66,7 +85,10 @@ class Sandboxes:
         run = await self._cluster.find_run(sandbox.run)
         if run is None or run.status.phase.finished:
             return refused("NotPermitted", "a sandbox must be owned by an EvalRun that hasn't finished")
-        if (foundation := self._foundations.get(run.ref)) is None:
+        foundation = self._foundations.get(run.ref)
+        if not foundation or isolation.damaged(
+            self._cluster.policies.group(run.ref), network.run_policy_names(run.ref)
+        ):
             self._cluster.sandbox_queue.wake_after(sandbox.ref, 0.5)  # No pod may start before its policies exist.
             return previous
 
@@ -76,20 +98,29 @@ class Sandboxes:
         )
         if not admitted and (excesses := ceiling.excesses(context, spec)):
             return refused("NotPermitted", "; ".join(excesses[:10]))
+        # Pods that exist may have more labels than we gave them. They run nothing until the sandbox is Ready.
+        planned = None if admitted else blueprint(context, sandbox.name, sandbox.uid, spec)
+        labels = [pod.labels for pod in self._cluster.pods.group(sandbox.ref)]
+        labels += [pod["metadata"]["labels"] for pod in planned.pods] if planned else []
+        if foreign := isolation.foreign(self._opening(sandbox, labels), sandbox):
+            self._pace.leave(sandbox.ref)
+            self._admission.leave(sandbox.ref)
+            return verdict.pending(previous, foreign)
         lookups = [self._images.look_up(context, service, sandbox.ref) for service in spec.services]
         if refusal := next((lookup.refusal for lookup in lookups if lookup.refusal), None):
             return refused(refusal.reason, refusal.message)
-        if not admitted:
+        if planned:
             if cramped := [lookup for lookup in lookups if not lookup.has_room]:
                 self._forget(sandbox.ref)
                 return verdict.pending(previous, cramped[0].waiting)
             if not self._pace.may_start(sandbox.ref):
-                return previous
-            if trouble := await self._admission.admit(sandbox.ref, blueprint(context, sandbox.name, sandbox.uid, spec)):
+                return previous if previous.reason != FOREIGN_POLICY else verdict.pending(previous, None)
+            if trouble := await self._admission.admit(sandbox.ref, planned):
                 self._pace.leave(sandbox.ref)
-                return (
-                    refused(trouble.reason, trouble.message) if trouble.stalled else verdict.pending(previous, trouble)
-                )
+                if trouble.stalled:  # The recorder decides when it has lasted too long.
+                    pause = min(max((time.time() - sandbox.created) / 4, _FIRST_PAUSE), _LONGEST_PAUSE)
+                    self._cluster.sandbox_queue.wake_after(sandbox.ref, pause)
+                return verdict.pending(previous, trouble)
 
         self._admitted.add(sandbox.ref)
         self._admission.leave(sandbox.ref)
@@ -97,11 +128,22 @@ class Sandboxes:
         await self._admission.release(list(pods.values()))
         configs = [lookup.config or lookup.waiting for lookup in lookups]
         status = verdict.starting(sandbox.name, spec, previous, pods, configs, time.time())
+        if status.phase is SandboxPhase.READY:
+            return self._under_policies(sandbox, spec, status, list(pods.values()))
         if status.reason:
             self._pace.leave(sandbox.ref)
         elif node := next((pod.node for pod in pods.values() if pod.node), None):
             self._pace.placed(sandbox.ref, node)
         return status
+
+    def _under_policies(
+        self, sandbox: Sandbox, spec: EvalSandboxSpec, status: EvalSandboxStatus, pods: list[Pod]
+    ) -> EvalSandboxStatus:
+        own = (f"{sandbox.name}-{suffix}" for suffix in network.sandbox_policies(sandbox.uid, spec))
+        if isolation.damaged(self._cluster.policies.group(sandbox.ref), own):
+            return verdict.final(status, SandboxPhase.FAULTED, isolation.CHANGED)
+        policies = self._opening(sandbox, [pod.labels for pod in pods])
+        return status.model_copy(update={"policies": isolation.fingerprint(policies)})
 
     async def _pods(self, sandbox: Sandbox, expected: list[str]) -> dict[str, Pod]:
         """By name. The cache's word alone is not enough to say that one is gone."""

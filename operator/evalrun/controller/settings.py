@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, IPvAnyNetwork
 
 from evalrun.api.base import AnyObject, Model, ObjectName, Quantity, Text
+from evalrun.api.control import Waivable
 from evalrun.api.core import PodSettings, Resources
 
 
@@ -39,6 +40,7 @@ class Storage(Model):
 
 class Isolation(Model):
     prove: bool
+    waive: list[Waivable] = []
 
 
 class Ceiling(Model):

@@ -6,6 +6,7 @@ An infrastructure fault is never a score, and what the agent does is never a fau
 from collections.abc import Mapping
 
 from evalrun.api.control import Problem
+from evalrun.api.core import Resources
 from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, ImageConfig, SandboxPhase, ServiceStatus
 from evalrun.controller import diagnose
 from evalrun.controller.diagnose import Trouble
@@ -39,6 +40,8 @@ def starting(
             return final(previous, SandboxPhase.FAULTED, diagnose.deleted(each))
         if pods[each].reason == "SysctlForbidden":
             return final(previous, SandboxPhase.REFUSED, Problem(reason="AdmissionRefused", message=pods[each].message))
+        if token := diagnose.token(pods[each]):
+            return final(previous, SandboxPhase.REFUSED, token)
         if fault := diagnose.disruption(pods[each], now) or _start_failure(pods[each]):
             return final(previous, SandboxPhase.FAULTED, fault)
     known = [config for config in configs if isinstance(config, ImageConfig)]
@@ -54,6 +57,7 @@ def starting(
             node=pod.node,
             image_id=pod.container(TASK).image_id,
             image_config=known[index],
+            resources=Resources.model_validate(pod.resources[TASK], extra="ignore"),
         )
         for index, service in enumerate(spec.services)
     ]
@@ -72,16 +76,16 @@ def serving(name: str, previous: EvalSandboxStatus, pods: Mapping[str, Pod], now
             faults.append(diagnose.deleted(service.pod))
         elif diagnose.over_disk_limit(pod):
             service.ended = "DiskLimit"
-        elif fault := diagnose.disruption(pod, now):
-            faults.append(fault)
         else:
-            service.ended, fault = _own_ending(pod)
+            if not (fault := diagnose.disruption(pod, now)):
+                service.ended, fault = _own_ending(pod)
+            service.shortage = diagnose.shortage(pod) if fault else None
             faults.append(fault)
     if status.gateway:
         gateway = pods.get(gateway_name(name))
         if gateway is None:
             faults.append(diagnose.deleted(gateway_name(name)))
-        elif gateway.terminal or gateway.deleted or diagnose.node_lost(gateway, now):
+        elif gateway.terminal or gateway.deleted or diagnose.node_lost(gateway, now) or not _up(gateway):
             faults.append(
                 diagnose.disruption(gateway, now) or _exit("ProxyFailed", gateway, gateway.container(GATEWAY))
             )

@@ -21,7 +21,7 @@ _LIST_AT_MOST_EVERY_SECONDS = 10
 class Watcher:
     def __init__(self, cluster: Cluster, namespaces: list[str]) -> None:
         self._api, self._namespaces = cluster.api, namespaces
-        self._stores: tuple[Store[Any], ...] = (cluster.pods, cluster.sandboxes, cluster.runs)
+        self._stores: tuple[Store[Any], ...] = (cluster.pods, cluster.policies, cluster.sandboxes, cluster.runs)
         self._gap = asyncio.Event()
         self.synced = asyncio.Event()
 

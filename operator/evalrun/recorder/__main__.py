@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import uvloop
 from evalrun import kube, logs
 from evalrun.api import names
 from evalrun.api.control import RUN_FILE, RunConfig
-from evalrun.recorder import server
+from evalrun.recorder import proof, server
 from evalrun.recorder.buffer import FILE_NAME
 from evalrun.recorder.cluster import ClusterBackend
 from evalrun.recorder.run import open_run
@@ -30,7 +31,9 @@ async def record(config: RunConfig) -> None:
     async with (
         await server.canary(address, names.CANARY_PORT),
         kube.connect() as api,
-        open_run(config, DATA, ClusterBackend(api, config, address), tls.client_context(*credentials)) as run,
+        open_run(
+            config, DATA, ClusterBackend(api, config, _proof(api, config, address)), tls.client_context(*credentials)
+        ) as run,
         server.serving(
             server.application(run, local=False), address, names.RECORDER_PORT, tls.server_context(*credentials)
         ),
@@ -38,6 +41,26 @@ async def record(config: RunConfig) -> None:
     ):
         structlog.get_logger().info("recording")
         await asyncio.Future()
+
+
+def _proof(api: kube.Api, config: RunConfig, address: str) -> proof.Proof | None:
+    async def ask_version() -> None:
+        try:
+            await api.version()
+        except kube.ApiError as error:
+            if not error.status:  # A refusal is an answer too.
+                raise ConnectionError(error.message) from error
+
+    if not config.prove_isolation:
+        return None
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    resolvers = re.findall(r"^nameserver\s+(\S+)", Path("/etc/resolv.conf").read_text(), re.MULTILINE)
+    servers = {
+        "apiServer": [proof.api_server(host, port, ask_version)],
+        "dns": list(map(proof.resolver, resolvers[:1])),
+    }
+    others = [each for name, found in servers.items() if name not in (config.waived or ()) for each in found]
+    return proof.Proof(proof.canary(address, names.CANARY_PORT), others)
 
 
 async def read() -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evalrun.api.wire import Json, encode
-from evalrun.recorder import pool, records, zstd_zip
+from evalrun.recorder import pool, records, schema, zstd_zip
 
 _SUMMARY_CHUNK_BYTES = 8 << 20
 
@@ -68,14 +68,24 @@ class _Members:
             records.add_usage(stats, json.loads(usage or "{}"))
             images |= {pod["image"]: pod["imageId"] for pod in json.loads(pods) if pod.get("imageId")}
         metadata = header["eval"]["metadata"]
-        metadata["evalrun"]["images"] = images
+        metadata["evalrun"] |= {"images": images, "spent": self._spent(stats.get("model_usage", {}))}
         outcome = {"status": ending.get("status", "started"), "error": ending.get("error"), "results": results}
         kept = {key: value for key, value in header.items() if key not in outcome}
         return kept | {"metadata": metadata, "stats": stats} | {key: value for key, value in outcome.items() if value}
 
+    def _spent(self, scored: Json) -> Json:
+        """By model, as `stats.model_usage`, but with the attempts that were lost."""
+        spent: Json = {}
+        records.add_usage(spent, scored)
+        query = "SELECT model, calls.usage FROM calls JOIN attempts ON id = attempt WHERE log = ?"
+        for model, usage in self._rows(query, self._log):
+            records.add_usage(spent, {model: json.loads(usage)})
+        return spent
+
     def _samples(self, ended: bool) -> Iterator[tuple[str, bytes, bytes]]:
         """Each sample's name, record and summary. Once the log has ended, an interrupted one is there as evidence."""
-        ids = dict(self._rows("SELECT position, id FROM selection WHERE log = ?", self._log))
+        query = "SELECT position, id FROM selection WHERE log = ?"
+        ids = {position: schema.loaded_id(stored) for position, stored in self._rows(query, self._log)}
         setbacks: dict[tuple[int, int], list[str]] = defaultdict(list)
         query = "SELECT epoch, position, id FROM attempts WHERE log = ? AND outcome IS NOT 'committed' ORDER BY rowid"
         for epoch, position, attempt in self._rows(query, self._log):

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 import structlog
 
 from evalrun.api.control import Problem
+from evalrun.api.core import Resources
 from evalrun.api.wire import Finish, Json, StopAction
-from evalrun.recorder import policy, pool, records
+from evalrun.recorder import policy, pool, records, resources
+from evalrun.recorder.backend import Subject
 from evalrun.recorder.backlog import Backlog, Entry, Group
 from evalrun.recorder.fleet import Fleet
 from evalrun.recorder.ledger import Key, Ledger, Record
@@ -33,6 +35,8 @@ class Attempt:
     ending: asyncio.Task[None] | None = None
     """Its commit, while that is under way."""
     since: float = field(default_factory=time.monotonic)
+    failing_since: float | None = None
+    """When its image first failed to be pulled, or its pods were first refused."""
 
     @property
     def ready(self) -> bool:
@@ -40,7 +44,7 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, ledger: Ledger, fleet: Fleet, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, ledger: Ledger, fleet: Fleet, tasks: asyncio.TaskGroup, declared: Resources) -> None:
         self.live: dict[str, Attempt] = {}
         self.retired: dict[int, list[Sandbox]] = {}
         """By log, the sandboxes of lost attempts that may still hand over evidence."""
@@ -50,9 +54,12 @@ class Attempts:
         self._ledger = ledger
         self._fleet = fleet
         self._tasks = tasks
+        self._declared = declared
         for attempt, (key, worker) in ledger.running.items():
             group = self._group(key)
-            self.live[attempt] = Attempt(attempt, key, group, fleet.adopt(attempt) if group.shape else None, worker)
+            reserved = resources.has_memory_reserved(ledger.shortages(key))
+            sandbox = fleet.adopt(attempt, reserved=reserved) if group.shape else None
+            self.live[attempt] = Attempt(attempt, key, group, sandbox, worker)
         self.refill()
 
     def refill(self) -> None:
@@ -67,8 +74,10 @@ class Attempts:
         elif shape:
             # Backs off, so that a passing fault of the cluster can't use up a sample's whole budget.
             delay = min(2 ** max(0, self._ledger.charges(key)[Charge.FAULT] - 1) - 1, 30)
-            sample = f"{self._ledger.sample(key).id}/{key.epoch}"
-            attempt.sandbox = self._fleet.start(attempt.id, self._ledger.shapes[shape], sample, delay)
+            shortages = self._ledger.shortages(key)
+            spec = resources.with_reservations(self._ledger.shapes[shape], shortages)
+            reserved = resources.has_memory_reserved(shortages)
+            attempt.sandbox = self._fleet.start(attempt.id, spec, self._subject(key), delay, reserved=reserved)
         return attempt
 
     def assign(self, attempt: Attempt, worker: str | None) -> None:
@@ -83,11 +92,16 @@ class Attempts:
             ]
         self._ledger.begin(attempt.id, attempt.key, worker, pods)
 
+    def fault(self, attempt: Attempt, cause: Problem) -> None:
+        self.lose(attempt, cause, policy.charge_for(cause.reason))
+
     def lose(self, attempt: Attempt, cause: Problem, charge: Charge | None) -> None:
         """End it with no score, keep its evidence, and queue its sample again while the budget lasts."""
-        if attempt.worker is None and charge:
+        if attempt.worker is None and charge is Charge.FAULT:
             self.assign(attempt, None)
         if attempt.id in self._ledger.running:
+            if attempt.sandbox and attempt.sandbox.shortages:
+                self._ledger.record_shortages(attempt.id, attempt.sandbox.shortages)
             self._ledger.lose(attempt.id, cause, charge)
             self._log(attempt).warning("attempt lost", reason=cause.reason, message=cause.message)
         self._drop(attempt)
@@ -110,11 +124,10 @@ class Attempts:
     async def _finish(self, attempt: Attempt, finish: Finish) -> None:
         ledger, sandbox = self._ledger, attempt.sandbox
         if sandbox:
-            await sandbox.settle()
+            await sandbox.check()
             await sandbox.seal()
-            # A fault that came too late to matter needn't cost the sample. With several services there is no telling.
-            if sandbox.fault and not (finish.answered and len(sandbox.services) == 1):
-                self.lose(attempt, sandbox.fault, Charge.FAULT)
+            if sandbox.fault:
+                self.fault(attempt, sandbox.fault)
                 return
         recorded = await ledger.sidecar_events(attempt.id) if sandbox else {}
         for document in filter(None, (finish.sample, finish.retry)):
@@ -125,10 +138,16 @@ class Attempts:
             self.backlog.add(self._entry(attempt.key))
             return
         if finish.sample:
+            if sandbox:
+                _add_figures(finish.sample, sandbox)
             parts = finish.sample, finish.summary or {}, finish.scoring or {}
             record = await asyncio.to_thread(Record.of, *parts, ledger.retries(attempt.key))
         else:
             record = Record.skipped(finish.skip or {})
+        if sandbox and attempt.group.shape:
+            spec = ledger.shapes[attempt.group.shape]
+            if limit := resources.limit_reached(spec, self._declared, sandbox.services, sandbox.usage):
+                ledger.record_kill(attempt.id, limit)
         ledger.commit(attempt.id, record, finish.usage)
         self._log(attempt).info("sample finished", outcome=record.kind)
         self._drop(attempt, failed=record.kind == "errored")
@@ -165,6 +184,10 @@ class Attempts:
     def _group(self, key: Key) -> Group:
         return Group(key.log, self._ledger.sample(key).shape)
 
+    def _subject(self, key: Key) -> Subject:
+        spec = self._ledger.logs[key.log].plan.header["eval"]
+        return Subject(f"{self._ledger.sample(key).id}/{key.epoch}", key.log, spec["task"], spec["model"])
+
     def _entry(self, key: Key) -> Entry:
         return Entry(policy.is_suspect(self._ledger.charges(key)), key, self._group(key))
 
@@ -174,3 +197,10 @@ class Attempts:
             sample=sample, epoch=attempt.key.epoch, attempt=attempt.id
         )
         return bound
+
+
+def _add_figures(sample: Json, sandbox: Sandbox) -> None:
+    logged = sample.get("metadata", {}).get("evalrun", {}).get("services", {})
+    for status in sandbox.services:
+        if status.name in logged:
+            logged[status.name] |= resources.describe(status, sandbox.usage)

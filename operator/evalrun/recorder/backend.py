@@ -1,12 +1,23 @@
 """Where sandboxes come from. Each is named by the attempt that it serves."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, ServiceStatus
+from evalrun.recorder.proof import Proof
 
 Observer = Callable[[dict[str, EvalSandboxStatus | None], bool], None]
 """Takes statuses by attempt, None for one that is gone, and whether they are all that there are."""
+
+
+class Subject(NamedTuple):
+    """What a sandbox is for."""
+
+    sample: str
+    """Its `id/epoch`."""
+    log: int
+    task: str
+    model: str
 
 
 class NotNowError(Exception):
@@ -18,12 +29,12 @@ class NotNowError(Exception):
 
 
 class Backend(Protocol):
-    canary: tuple[str, int] | None
-    """A listener of ours that an isolated sandbox can't reach. None where isolation isn't to be proved."""
+    proof: Proof | None
+    """None where isolation isn't to be proved."""
 
     async def watch(self, observe: Observer) -> None: ...
 
-    async def create(self, attempt: str, spec: EvalSandboxSpec, sample: str) -> None:
+    async def create(self, attempt: str, spec: EvalSandboxSpec, subject: Subject) -> None:
         """Does nothing if it exists."""
 
     async def delete(self, attempt: str) -> bool:

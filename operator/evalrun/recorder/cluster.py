@@ -4,13 +4,14 @@ from evalrun import kube
 from evalrun.api import names
 from evalrun.api.control import RunConfig
 from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, SandboxPhase, ServiceStatus
-from evalrun.recorder.backend import NotNowError, Observer
+from evalrun.recorder.backend import NotNowError, Observer, Subject
+from evalrun.recorder.proof import Proof
 from evalrun.sidecar import layout
 
 
 class ClusterBackend:
-    def __init__(self, api: kube.Api, run: RunConfig, address: str) -> None:
-        self.canary = (address, names.CANARY_PORT) if run.prove_isolation else None
+    def __init__(self, api: kube.Api, run: RunConfig, proof: Proof | None) -> None:
+        self.proof = proof
         self._api = api
         self._run = run
         self._prefix = f"{names.prefix(run.name, run.uid)}-"
@@ -25,13 +26,18 @@ class ClusterBackend:
             else:
                 observe({self._attempt(change[1]): None}, False)
 
-    async def create(self, attempt: str, spec: EvalSandboxSpec, sample: str) -> None:
+    async def create(self, attempt: str, spec: EvalSandboxSpec, subject: Subject) -> None:
         run = self._run
         owner = {"apiVersion": names.API_VERSION, "kind": "EvalRun", "name": run.name, "uid": run.uid}
         metadata = {
             "name": self._prefix + attempt,
             "labels": {names.RUN_LABEL: run.name, names.RUN_UID_LABEL: run.uid},
-            "annotations": {names.SAMPLE_ANNOTATION: sample[:256]},
+            "annotations": {
+                names.SAMPLE_ANNOTATION: subject.sample[:256],
+                names.LOG_ANNOTATION: str(subject.log),
+                names.TASK_ANNOTATION: subject.task[:256],
+                names.MODEL_ANNOTATION: subject.model[:256],
+            },
             "ownerReferences": [owner],
         }
         try:

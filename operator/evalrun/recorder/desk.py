@@ -3,7 +3,6 @@
 from itertools import groupby
 
 from evalrun.api import wire
-from evalrun.api.control import Problem
 from evalrun.recorder import pool, scores
 from evalrun.recorder.attempts import Attempt
 from evalrun.recorder.policy import Charge
@@ -24,8 +23,9 @@ class Desk:
         await self._buffer.write()
         return wire.Welcome(config=self._run.config, local=self._local, pins=pins, selected=bool(self._ledger.logs))
 
-    async def heartbeat(self, worker: str, _: wire.Nothing) -> None:
-        self._run.crew[worker].silent = 0
+    async def heartbeat(self, worker: str, beat: wire.Heartbeat) -> None:
+        heard = self._run.crew[worker]
+        heard.index, heard.silent = beat.index, 0
 
     async def pin(self, worker: str, pin: wire.Pin) -> wire.Pin:
         value = self._ledger.facts.get(f"pin/{pin.key}", pin.value)
@@ -48,14 +48,20 @@ class Desk:
         await self._buffer.write()
         return self._ledger.selection()
 
-    async def fail(self, worker: str, cause: Problem) -> None:
-        self._run.fail(cause)
+    async def fail(self, worker: str, failure: wire.Failure) -> None:
+        crew = self._run.crew
+        if failure.lasting:
+            self._run.fail(failure.cause)
+        else:
+            crew[worker].index = failure.index
+            crew.fail(crew[worker], failure.cause)
+            self._run.wake()
         await self._buffer.write()
 
     async def poll(self, uid: str, poll: wire.Poll) -> wire.Orders:
         worker = self._run.crew[uid]
-        if worker.index is None:
-            worker.index = poll.index
+        if not worker.loaded:
+            self._run.crew.welcome(worker, poll.index)
             self._ledger.remember(f"worker/{uid}", poll.name)
             self._run.wake()
         await self._run.changed.until(lambda: self._orders(uid, poll) != wire.Orders(), LONG_POLL_SECONDS)
@@ -65,7 +71,9 @@ class Desk:
 
     async def events(self, worker: str, batch: wire.Events) -> None:
         for attempt, pairs in groupby(batch.events, key=lambda pair: pair[0]):
-            self._ledger.add_events(attempt, None, ((event["uuid"], event) for _, event in pairs))
+            events = [(event["uuid"], event) for _, event in pairs]
+            self._ledger.add_events(attempt, None, events)
+            self._ledger.unscored.count(attempt, events)
         await self._buffer.write()
 
     async def verdict(self, worker: str, silence: wire.Silence) -> wire.Verdict:
@@ -77,12 +85,12 @@ class Desk:
     async def abandon(self, worker: str, given_up: wire.Abandon) -> None:
         if (attempt := self._run.attempts.live.get(given_up.attempt)) and not attempt.ending:
             cause = attempt.sandbox and attempt.sandbox.fault
-            self._run.attempts.lose(attempt, cause or given_up.cause, Charge.FAULT)
+            self._run.attempts.fault(attempt, cause or given_up.cause)
         await self._buffer.write()
 
     async def finish(self, worker: str, finish: wire.Finish) -> None:
         await self._run.attempts.finish(finish)
-        self._run.crew.failed_starts.clear()
+        self._run.crew.forgive(self._run.crew[worker])
 
     async def scores(self, worker: str, request: wire.ScoresRequest) -> wire.Scores:
         await self._buffer.write()

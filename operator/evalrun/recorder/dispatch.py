@@ -6,8 +6,9 @@ from collections import Counter, defaultdict, deque
 
 from evalrun.api.control import Problem
 from evalrun.api.run import Sandbox as SandboxSettings
+from evalrun.api.sandbox import FOREIGN_POLICY
 from evalrun.api.status import Wait
-from evalrun.recorder import policy
+from evalrun.recorder import policy, proof
 from evalrun.recorder.attempts import Attempt, Attempts
 from evalrun.recorder.backlog import Group
 from evalrun.recorder.crew import LEASE_SECONDS, Crew
@@ -17,8 +18,10 @@ from evalrun.recorder.policy import Charge
 MAX_SPARES = 64
 SPARE_SECONDS = 120
 """As many sandboxes are started ahead as were taken in this long, and a surplus one goes after idling as long."""
-FAILING_PULL_SECONDS = 300
+FAILING_SECONDS = 300
 """A pull that is only slow gets the whole start timeout. One that keeps failing is most often a misspelt name."""
+_FAILING = ("ImagePull", "AdmissionRefused")
+_PASSING = ("Quota", "ApiUnavailable", FOREIGN_POLICY, proof.INCOMPLETE)
 MAX_STUCK = 256
 """Beyond `concurrency`, how many sandboxes may be waiting on the cluster before no more are asked for."""
 
@@ -30,7 +33,6 @@ class Dispatcher:
         self._crew = crew
         self._settings = settings
         self._recent_claims: deque[float] = deque(maxlen=MAX_SPARES)
-        self._proven_shapes: set[str | None] = set()
 
     def check(self) -> None:
         """End each attempt whose sandbox or worker has let it down."""
@@ -80,24 +82,36 @@ class Dispatcher:
             return
         if sandbox.fault:
             if sandbox.refused:
-                self._attempts.hopeless[shape] = sandbox.fault
-            self._attempts.lose(attempt, sandbox.fault, Charge.FAULT)
+                self._condemn(shape, sandbox.fault)
+            self._attempts.fault(attempt, sandbox.fault)
+        elif not attempt.worker and (ended := next((each for each in sandbox.services if each.ended), None)):
+            message = f"pod {ended.pod} ended before its sample began: {ended.ended}"
+            self._attempts.fault(attempt, Problem(reason="StartError", message=message))
         elif sandbox.ready or attempt.worker:
-            self._proven_shapes.add(shape)
+            self._ledger.started_shapes.add(shape)
+            self._attempts.hopeless.pop(shape, None)
         elif shape in self._attempts.hopeless:
             self._attempts.lose(attempt, self._attempts.hopeless[shape], None)
-        elif (cause := sandbox.waiting) and _is_turn_taking(cause, holding_room):
-            attempt.since = time.monotonic()
-        elif time.monotonic() - attempt.since > (limit := self._patience(cause)):
-            cause = cause or Problem(reason="StartTimeout", message="its pods never came up")
-            cause = Problem(reason=cause.reason, message=f"not started in {limit} s: {self._explain(cause)}")
-            if shape not in self._proven_shapes:
-                self._attempts.hopeless[shape] = cause
-            self._attempts.lose(attempt, cause, Charge.FAULT)
+        elif cause := self._overdue(attempt, sandbox.waiting, holding_room):
+            self._condemn(shape, cause)
+            self._attempts.fault(attempt, cause)
 
-    def _patience(self, cause: Problem | None) -> int:
-        limit = self._settings.start_timeout_seconds
-        return min(limit, FAILING_PULL_SECONDS) if cause and cause.reason == "ImagePull" else limit
+    def _condemn(self, shape: str, cause: Problem) -> None:
+        if shape not in self._ledger.started_shapes:
+            self._attempts.hopeless[shape] = cause
+
+    def _overdue(self, attempt: Attempt, cause: Problem | None, holding_room: bool) -> Problem | None:
+        now, limit = time.monotonic(), self._settings.start_timeout_seconds
+        if cause and _is_turn_taking(cause, holding_room):
+            attempt.since, attempt.failing_since = now, None
+        since = attempt.since
+        if cause and cause.reason in _FAILING:
+            since = attempt.failing_since = attempt.failing_since or now
+            limit = min(limit, FAILING_SECONDS)
+        if now - since <= limit:
+            return None
+        cause = cause or Problem(reason="StartTimeout", message="its pods never came up")
+        return Problem(reason=cause.reason, message=f"not started in {limit} s: {self._explain(cause)}")
 
     def _explain(self, cause: Problem) -> str:
         repository = self._settings.images.repository
@@ -173,5 +187,5 @@ def _is_nearly_ready(attempt: Attempt) -> bool:
 
 
 def _is_turn_taking(cause: Problem, holding_room: bool) -> bool:
-    """Waiting for room that quota, or the run's own samples, will give back is no failure to start."""
-    return cause.reason in ("Quota", "ApiUnavailable") or (cause.reason == "Unschedulable" and holding_room)
+    """Waiting for what holds up every sandbox, or for room that the run's own samples hold, is no failure to start."""
+    return cause.reason in _PASSING or (cause.reason == "Unschedulable" and holding_room)

@@ -8,6 +8,7 @@ import structlog
 from evalrun.api.control import Problem
 from evalrun.api.run import KeepOnFailure
 from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus
+from evalrun.recorder.backend import Subject
 from evalrun.recorder.sandbox import Sandbox, Surroundings
 from evalrun.recorder.waiting import Signal
 
@@ -31,11 +32,11 @@ class Fleet:
         self._quiet_until = 0.0
         tasks.create_task(around.backend.watch(self._observe))
 
-    def start(self, attempt: str, spec: EvalSandboxSpec, sample: str, delay: float) -> Sandbox:
+    def start(self, attempt: str, spec: EvalSandboxSpec, subject: Subject, delay: float, *, reserved: bool) -> Sandbox:
         async def request() -> None:
-            await sandbox.request(spec, sample, max(delay, self._quiet_until - time.monotonic()))
+            await sandbox.request(spec, subject, max(delay, self._quiet_until - time.monotonic()))
 
-        sandbox = self.adopt(attempt)
+        sandbox = self._listen(Sandbox(attempt, self._around, reserved=reserved))
         self._requests[attempt] = self._tasks.create_task(request())
         return sandbox
 
@@ -45,11 +46,9 @@ class Fleet:
         if sandbox.ready and now - sandbox.ready_since > HANDOVER_SECONDS:
             self._quiet_until = now + HANDOVER_SECONDS
 
-    def adopt(self, attempt: str) -> Sandbox:
-        """Take up a sandbox that an earlier recorder asked for."""
-        sandbox = self.sandboxes[attempt] = Sandbox(attempt, self._around)
-        sandbox.listen(self._tasks)
-        return sandbox
+    def adopt(self, attempt: str, *, reserved: bool) -> Sandbox:
+        """Take up a sandbox that an earlier recorder gave to a worker."""
+        return self._listen(Sandbox(attempt, self._around, reserved=reserved, proven=True))
 
     def retire(self, sandbox: Sandbox, *, failed: bool = False) -> None:
         keep = self._keep
@@ -72,6 +71,11 @@ class Fleet:
         cause = stuck[0].obstacle.message if stuck[0].obstacle else "its pods haven't gone"
         pods = ", ".join(service.pod for service in stuck[0].services)
         return Problem(reason="TeardownFailing", message=f"{len(stuck)} sandboxes won't go, such as {pods}: {cause}")
+
+    def _listen(self, sandbox: Sandbox) -> Sandbox:
+        self.sandboxes[sandbox.attempt] = sandbox
+        sandbox.listen(self._tasks)
+        return sandbox
 
     def _stuck(self) -> list[Sandbox]:
         limit = time.monotonic() - TEARDOWN_SECONDS

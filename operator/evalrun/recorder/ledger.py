@@ -13,9 +13,11 @@ from typing import Literal, NamedTuple
 from evalrun.api.control import Problem
 from evalrun.api.sandbox import EvalSandboxSpec
 from evalrun.api.wire import Json, LogPlan, Selected, Selection, Summary, encode
-from evalrun.recorder import policy, pool, records
+from evalrun.recorder import policy, pool, records, schema
 from evalrun.recorder.buffer import Buffer, Statement
 from evalrun.recorder.policy import Charge
+from evalrun.recorder.resources import Shortages
+from evalrun.recorder.spending import Spending
 
 Kind = Literal["completed", "errored", "skipped"]
 
@@ -101,6 +103,11 @@ class Ledger:
         self.done: dict[Key, Kind] = {}
         self.faults: Counter[str] = Counter()
         self.tokens = 0
+        self.unscored = Spending(buffer)
+        self.killed: dict[Key, str] = {}
+        """Finished samples that reached a limit, with its name."""
+        self.started_shapes: set[str | None] = set()
+        self._shortages: dict[Key, Shortages] = {}
         self._setbacks: dict[Key, list[Charge | None]] = {}
 
     @classmethod
@@ -112,17 +119,30 @@ class Ledger:
         for index, plan, ending, results in await read("SELECT id, plan, ending, results FROM logs ORDER BY id"):
             log = Log(index, LogPlan.model_validate(json.loads(plan)), ending=_parse(ending), results=_parse(results))
             rows = await read("SELECT id, digest, source, shape FROM selection WHERE log = ? ORDER BY position", index)
-            log.plan.samples = [Selected(id=row[0], digest=row[1], source=row[2], shape=row[3]) for row in rows]
+            log.plan.samples = [
+                Selected(id=schema.loaded_id(row[0]), digest=row[1], source=row[2], shape=row[3]) for row in rows
+            ]
             self.logs.append(log)
         for *key, kind, error in await read("SELECT epoch, position, log, kind, error FROM records ORDER BY cursor"):
             self._count(Key(*key), kind, _parse(error))
-        query = "SELECT epoch, position, log, id, worker, outcome, charge, reason, usage FROM attempts"
-        for *key, attempt, worker, outcome, charge, reason, usage in await read(query):
+        await self.unscored.load()
+        query = (
+            "SELECT epoch, position, log, id, worker, outcome, charge, reason, usage, shortages, killed FROM attempts"
+        )
+        for *place, attempt, worker, outcome, charge, reason, usage, shortages, killed in await read(query):
+            key = Key(*place)
             self.tokens += records.tokens(_parse(usage) or {})
+            self._remember_shortages(key, _parse(shortages) or {})
+            if worker:
+                self.started_shapes.add(self.sample(key).shape)
+            if usage is None:
+                self.unscored.open(attempt)
             if outcome is None:
-                self.running[attempt] = Running(Key(*key), worker)
+                self.running[attempt] = Running(key, worker)
             elif outcome != "committed":
-                self._set_back(Key(*key), charge and Charge(charge), reason)
+                self._set_back(key, charge and Charge(charge), reason)
+            elif killed:
+                self.killed[key] = killed
         return self
 
     def remember(self, key: str, value: str | None) -> None:
@@ -147,12 +167,13 @@ class Ledger:
         self.remember("code", json.dumps(selection.code))
         for key, spec in self.shapes.items():
             self.buffer.write(("INSERT INTO shapes VALUES (?, ?)", (key, spec.model_dump_json())))
+        query = "INSERT INTO selection VALUES (?, ?, ?, ?, ?, ?)"
         for log in self.logs:
             self.buffer.write(
                 ("INSERT INTO logs (id, plan) VALUES (?, ?)", (log.index, _text({**vars(log.plan), "samples": []}))),
                 *(
-                    ("INSERT INTO selection VALUES (?, ?, ?, ?, ?, ?)", (log.index, position, *vars(sample).values()))
-                    for position, sample in enumerate(log.plan.samples)
+                    (query, (log.index, position, schema.stored_id(each.id), each.digest, each.source, each.shape))
+                    for position, each in enumerate(log.plan.samples)
                 ),
             )
 
@@ -173,8 +194,13 @@ class Ledger:
     def retries(self, key: Key) -> int:
         return len(self._setbacks.get(key, ()))
 
+    def shortages(self, key: Key) -> Shortages:
+        """Over all of the sample's attempts."""
+        return self._shortages.get(key, {})
+
     def begin(self, attempt: str, key: Key, worker: str | None, pods: list[Json]) -> None:
         self.running[attempt] = Running(key, worker)
+        self.unscored.open(attempt)
         query = "INSERT INTO attempts (epoch, position, log, id, worker, pods, started_at) VALUES (?, ?, ?, ?, ?, ?, ?)"
         self.buffer.write((query, (*key, attempt, worker, _text(pods), records.now())))
 
@@ -215,6 +241,15 @@ class Ledger:
         key = self._end(attempt, "lost", charge, cause.reason, cause.message)
         self._set_back(key, charge, cause.reason)
 
+    def record_shortages(self, attempt: str, shortages: Shortages) -> None:
+        self._remember_shortages(self.running[attempt].key, shortages)
+        self.buffer.write(("UPDATE attempts SET shortages = ? WHERE id = ?", (_text(shortages), attempt)))
+
+    def record_kill(self, attempt: str, limit: str) -> None:
+        """Just before its commit."""
+        self.killed[self.running[attempt].key] = limit
+        self.buffer.write(("UPDATE attempts SET killed = ? WHERE id = ?", (limit, attempt)))
+
     def record_teardown(self, attempt: str, outcome: str) -> None:
         self.buffer.write(("UPDATE attempts SET teardown = ? WHERE id = ?", (outcome, attempt)))
 
@@ -237,6 +272,7 @@ class Ledger:
         """Make errored and unfinished samples pending again, with fresh budgets. Their past stays as evidence."""
         for key in [key for key, kind in self.done.items() if kind == "errored"]:
             del self.done[key]
+            self.killed.pop(key, None)
             self._set_back(key, None, None)
         self._setbacks = {key: [None] * len(past) for key, past in self._setbacks.items()}
         statements: list[Statement] = [
@@ -267,7 +303,9 @@ class Ledger:
         evidence: bytes | None = None,
         usage: Json | None = None,
     ) -> Key:
-        self.tokens += records.tokens(usage or {})
+        if usage is not None:
+            self.tokens += records.tokens(usage)
+            self.unscored.settle(attempt, usage)
         query = (
             "UPDATE attempts SET outcome = ?, charge = ?, reason = ?, message = ?, evidence = ?, usage = ? WHERE id = ?"
         )
@@ -280,6 +318,10 @@ class Ledger:
         self.done[key] = kind
         log.counts[kind] += 1
         log.last_error = error or log.last_error
+
+    def _remember_shortages(self, key: Key, shortages: Shortages) -> None:
+        for service, sizes in shortages.items():
+            self._shortages.setdefault(key, {}).setdefault(service, {}).update(sizes)
 
     def _set_back(self, key: Key, charge: Charge | None, reason: str | None) -> None:
         self._setbacks.setdefault(key, []).append(charge)

@@ -5,13 +5,14 @@ import shutil
 from pathlib import Path
 
 from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, ImageConfig, SandboxPhase, ServiceStatus
-from evalrun.recorder.backend import Observer
+from evalrun.recorder.backend import Observer, Subject
+from evalrun.recorder.proof import Proof
 from evalrun.recorder.waiting import Signal
 from evalrun.sidecar.local import LocalSandbox, spawn
 
 
 class LocalBackend:
-    canary: tuple[str, int] | None = None
+    proof: Proof | None = None
 
     def __init__(self, folder: Path, authority: str, identity: str) -> None:
         self._folder = folder
@@ -29,7 +30,7 @@ class LocalBackend:
         finally:
             await asyncio.gather(*map(self.delete, list(self._sandboxes)))
 
-    async def create(self, attempt: str, spec: EvalSandboxSpec, sample: str) -> None:
+    async def create(self, attempt: str, spec: EvalSandboxSpec, subject: Subject) -> None:
         if len(spec.services) > 1 or spec.services[0].mounts:
             message = "--local runs one service with no volumes; this task needs a cluster"
             status = EvalSandboxStatus(phase=SandboxPhase.REFUSED, reason="NotLocal", message=message)

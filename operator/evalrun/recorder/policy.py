@@ -3,6 +3,7 @@
 from collections import Counter
 from enum import StrEnum
 
+from evalrun.api.sandbox import FOREIGN_POLICY, POLICY_CHANGED
 from evalrun.api.wire import Json
 
 MAX_FAULTS = 8
@@ -19,6 +20,12 @@ class Charge(StrEnum):
     FAULT = "fault"
     CRASH = "crash"
     LONE_CRASH = "lone crash"
+    EXPOSURE = "exposure"
+    """It has no limit: no sandbox starts until the network is closed again."""
+
+
+def charge_for(fault: str) -> Charge:
+    return Charge.EXPOSURE if fault in (FOREIGN_POLICY, POLICY_CHANGED) else Charge.FAULT
 
 
 def is_spent(charges: Counter[Charge]) -> bool:

@@ -4,22 +4,23 @@ import asyncio
 import contextlib
 import ssl
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from evalrun.api.control import Instruction, Problem, Report, RunConfig, Stop
 from evalrun.api.status import SampleCounts
-from evalrun.api.wire import Summary
-from evalrun.recorder import gates, policy, records
+from evalrun.api.wire import Json, Summary
+from evalrun.recorder import gates, policy, proof, records
 from evalrun.recorder.attempts import Attempts
 from evalrun.recorder.backend import Backend
 from evalrun.recorder.buffer import FILE_NAME, open_buffer
-from evalrun.recorder.crew import MAX_FAILED_STARTS, Crew
+from evalrun.recorder.crew import Crew
 from evalrun.recorder.dispatch import Dispatcher
 from evalrun.recorder.fleet import Fleet
 from evalrun.recorder.ledger import Ledger, Log
 from evalrun.recorder.publish import Publisher
-from evalrun.recorder.sandbox import NOT_ISOLATED, Surroundings
+from evalrun.recorder.sandbox import Surroundings
 from evalrun.recorder.waiting import Signal, background_tasks
 
 PARTIAL_METRICS_SECONDS = 20
@@ -41,7 +42,7 @@ class Run:
         self.wake = self._wanted.set
         self.crew = Crew()
         self.fleet = Fleet(Surroundings(backend, ledger, tls, self.wake), tasks, config.spec.sandbox.keep_on_failure)
-        self.attempts = Attempts(ledger, self.fleet, tasks)
+        self.attempts = Attempts(ledger, self.fleet, tasks, config.spec.sandbox.resources)
         self._dispatcher = Dispatcher(ledger, self.attempts, self.crew, config.spec.sandbox)
         self._publisher = Publisher(config, ledger, tasks, self.wake)
         self._instruction: Instruction | None = None
@@ -83,9 +84,10 @@ class Run:
                 "revision": self._reported.revision,
                 "state": state,
                 "outcome": self._outcome() if state in ("failed", "cancelled") else None,
-                "degraded": self.ledger.buffer.problem or self._publisher.problem or self.fleet.problem,
-                "wants_workers": any(log.results is None for log in logs) if logs else not self.stop,
+                "degraded": self._degradation(),
+                "wants_workers": self._wants_workers(),
                 "unresponsive_workers": self.crew.unresponsive(),
+                "unheard_workers": self.crew.unheard(),
                 "samples": SampleCounts(
                     total=sum(log.total for log in logs),
                     completed=sum(log.counts["completed"] for log in logs),
@@ -94,6 +96,8 @@ class Run:
                     running=len(self.ledger.running),
                 ),
                 "tokens": self.ledger.tokens,
+                "spent_tokens": self.ledger.tokens + self.ledger.unscored.tokens,
+                "killed": Counter(self.ledger.killed.values()),
                 "waiting": self._dispatcher.waiting(),
                 "faults": dict(self.ledger.faults),
                 "results": self._publisher.results(),
@@ -107,6 +111,13 @@ class Run:
             self._reported = report
         return report
 
+    def _wants_workers(self) -> bool:
+        return any(log.results is None for log in self.ledger.logs) if self.ledger.logs else not self.stop
+
+    def _degradation(self) -> Problem | None:
+        workers = self.crew.problem if self._wants_workers() and not self.stop else None
+        return self.ledger.buffer.problem or self._publisher.problem or self.fleet.problem or workers
+
     def _follow(self, instruction: Instruction) -> None:
         self._instruction = instruction
         self.crew.instruct(instruction, busy={running.worker or "" for running in self.ledger.running.values()})
@@ -115,9 +126,6 @@ class Run:
             self._reopen()
         if instruction.stop and instruction.stop.action != "suspend":
             self._stop_for_good(instruction.stop)
-        if len(self.crew.failed_starts) >= MAX_FAILED_STARTS:
-            last = self.crew.failed_starts[-1]
-            self.fail(Problem(reason="WorkerCrashing", message=f"{last.reason}: {last.message}"))
 
     def _reopen(self) -> None:
         self.ledger.remember("stop", None)
@@ -125,7 +133,7 @@ class Run:
         for log in self.ledger.logs:
             if not log.ending:
                 self._publisher.withdraw(log)
-        self.crew.failed_starts.clear()
+        self.crew.forgive()
         self.attempts.hopeless.clear()
         self.attempts.refill()
 
@@ -154,8 +162,10 @@ class Run:
     def _pass(self) -> None:
         if self._instruction is None:
             return
-        if any(each.sandbox and each.sandbox.fault is NOT_ISOLATED for each in self.attempts.live.values()):
-            self.fail(NOT_ISOLATED)
+        faults = (each.sandbox.fault for each in self.attempts.live.values() if each.sandbox and each.sandbox.fault)
+        breach = next((fault for fault in faults if fault.reason == proof.NOT_ENFORCED), None)
+        if cause := breach or self.crew.hopeless(ever_loaded=bool(self.ledger.logs)):
+            self.fail(cause)
         if stop := self.stop:
             self._dispatcher.stop(stop)
             self.fleet.release_kept()
@@ -219,15 +229,22 @@ class Run:
             return Problem(reason=stop.reason, message=stop.message[:MAX_MESSAGE])
         logs = self.ledger.logs
         for log in logs:
-            if log.ending and log.ending["status"] != "success":
-                cause = (log.ending["error"] or log.last_error or {}).get("message")
-                where = "{task} on {model}".format_map(log.plan.header["eval"])
-                if log.failed:
-                    message = f"{where}: {log.counts['errored']} of {log.total} samples errored; the last: {cause}"
-                    return Problem(reason="SampleErrors", message=message[:MAX_MESSAGE])
-                return Problem(reason="MetricsFailed", message=f"{where}: {cause}"[:MAX_MESSAGE])
+            if log.ending and (problem := _failure(log, log.ending)):
+                return Problem(reason=problem.reason, message=problem.message[:MAX_MESSAGE])
         missed = "; ".join(miss for gate in self.config.spec.gates for miss in gates.misses(gate, logs))
         return Problem(reason="GateMissed", message=missed[:MAX_MESSAGE]) if missed else None
+
+
+def _failure(log: Log, ending: Json) -> Problem | None:
+    cause = (ending["error"] or log.last_error or {}).get("message")
+    where = "{task} on {model}".format_map(log.plan.header["eval"])
+    errors = f"{where}: {log.counts['errored']} of {log.total} samples errored; the last: {cause}"
+    if ending["status"] == "success":  # As `fail_on_error` allows, even with nothing to show.
+        nothing = log.counts["errored"] and not log.counts["completed"]
+        return Problem(reason="AllSamplesErrored", message=errors) if nothing else None
+    if log.failed:
+        return Problem(reason="SampleErrors", message=errors)
+    return Problem(reason="MetricsFailed", message=f"{where}: {cause}")
 
 
 @contextlib.asynccontextmanager

@@ -1,31 +1,25 @@
-"""One sandbox as the recorder sees it: asked for, proved isolated, listened to, sealed and removed."""
+"""One sandbox as the recorder sees it: asked for, proved isolated, listened to, checked, sealed and removed."""
 
 import asyncio
+import contextlib
 import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalrun.api.control import Problem
-from evalrun.api.sandbox import EvalSandboxSpec, EvalSandboxStatus, SandboxPhase, ServiceStatus
-from evalrun.recorder.backend import Backend, NotNowError
+from evalrun.api.sandbox import MEMORY, EvalSandboxSpec, EvalSandboxStatus, SandboxPhase, ServiceStatus
+from evalrun.recorder import gateway, proof, resources
+from evalrun.recorder.backend import Backend, NotNowError, Subject
 from evalrun.recorder.ledger import Ledger
 from evalrun.recorder.waiting import Signal
 from evalrun.sidecar.client import Endpoint, SandboxLost
-from evalrun.sidecar.feed import EventFeed
+from evalrun.sidecar.feed import EventFeed, Usage
 
-PROOF_SECONDS = 30
-"""How long a network policy may take to reach a new pod."""
 VERDICT_SECONDS = 15
 """How long the kubelet and the operator may take to say why a container ended."""
 EVIDENCE_SECONDS = 3
 """How long a lost attempt's proxy gets to hand over its last events."""
-
-NOT_ISOLATED = Problem(
-    reason="IsolationNotEnforced",
-    message=f"a sandbox could still reach the recorder after {PROOF_SECONDS} s, so this cluster doesn't enforce "
-    "NetworkPolicy; install a network plugin that does, or set the chart's isolation.prove to false",
-)
 
 
 @dataclass(frozen=True)
@@ -37,7 +31,8 @@ class Surroundings:
 
 
 class Sandbox:
-    def __init__(self, attempt: str, around: Surroundings) -> None:
+    def __init__(self, attempt: str, around: Surroundings, *, reserved: bool = False, proven: bool = False) -> None:
+        """It is `reserved` if its sample has lost an attempt for memory, and `proven` if a worker has had it."""
         self.attempt = attempt
         self.status: EvalSandboxStatus | None = None
         self.ready = False
@@ -46,11 +41,17 @@ class Sandbox:
         """The first thing that went wrong by no doing of the agent's."""
         self.obstacle: Problem | None = None
         """Why the API server won't create or delete it just now."""
+        self.shortages: resources.Shortages = {}
+        self.usage: dict[str, Usage] = {}
+        """By service, once it has been checked."""
         self.gone = False
         self.drained = False
         """No more events will come."""
         self.removing_since: float | None = None
         self._around = around
+        self._reserved, self._proven = reserved, proven
+        self._doubt: Problem | None = None
+        self._node_sizes: dict[str, dict[str, int]] = {}
         self._changed = Signal()
         self._feeds: list[EventFeed] = []
         self._listening: asyncio.Task[None] | None = None
@@ -61,7 +62,7 @@ class Sandbox:
             return self.obstacle
         if self.status.phase == SandboxPhase.PENDING and self.status.reason:
             return Problem(reason=self.status.reason, message=self.status.message or "")
-        return None
+        return None if self.ready else self._doubt
 
     @property
     def refused(self) -> bool:
@@ -77,6 +78,11 @@ class Sandbox:
             self.fail(Problem(reason="Deleted", message="the EvalSandbox was deleted"))
             return
         self.status = status
+        for service in status.services:
+            if service.shortage:
+                self._ran_short(service.name, service.shortage)
+            elif service.ended == "OOMKilled":  # The kubelet says so whether the limit or the node was full.
+                self._killed_for_memory(service.name)
         if status.phase in (SandboxPhase.FAULTED, SandboxPhase.REFUSED):
             self.fail(Problem(reason=status.reason or status.phase, message=status.message or ""))
         self._notify()
@@ -85,11 +91,11 @@ class Sandbox:
         self.fault = self.fault or fault
         self._notify()
 
-    async def request(self, spec: EvalSandboxSpec, sample: str, delay: float) -> None:
+    async def request(self, spec: EvalSandboxSpec, subject: Subject, delay: float) -> None:
         """Ask until the watch shows it, since a request that failed may have worked, and the other way round."""
         while not await self._changed.until(lambda: self.status or self.fault, delay):
             try:
-                await self._around.backend.create(self.attempt, spec, sample)
+                await self._around.backend.create(self.attempt, spec, subject)
                 self.obstacle, delay = None, 10
             except NotNowError as error:
                 self.obstacle, delay = Problem(reason=error.reason, message=str(error)), 2
@@ -109,9 +115,17 @@ class Sandbox:
         # A live proxy in an undisturbed pod leaves only the agent to have broken the helper.
         return None if self.fault else ended() or "Unresponsive"
 
-    async def settle(self) -> None:
-        """Wait until it is known how things stand, which after a restart of the recorder it isn't at once."""
-        await self._changed.until(lambda: self.ready or self.fault)
+    async def check(self) -> None:
+        """At its sample's end: takes its figures, and looks for a fault that nobody has reported yet."""
+        await self._changed.until(lambda: self.ready or self.fault)  # After the recorder's restart, it isn't at once.
+        if self.fault:
+            return
+        checks = [*map(self._check_service, self.services, self._feeds), self._check_gateway()]
+        checking = asyncio.gather(*checks)
+        checking.add_done_callback(lambda _: self._changed.notify())
+        await self._changed.until(lambda: checking.done() or self.fault)
+        if not checking.cancel():
+            checking.result()
 
     async def seal(self, timeout: float | None = None) -> None:
         """End all operations, and return once their events are on disk, or can't be had."""
@@ -142,26 +156,67 @@ class Sandbox:
             EventFeed(Endpoint(service.address or "", backend.port(service), service.pod_uid), self._around.tls)
             for service in self.services
         ]
+        watches: list[asyncio.Task[None]] = []
         try:
             await asyncio.gather(*map(self._release, self.services, self._feeds))
             if not self.fault:
                 self.ready, self.ready_since = True, time.monotonic()
                 self._notify()
+                watches = list(map(asyncio.create_task, map(self._watch_memory, self.services, self._feeds)))
                 await asyncio.gather(*map(self._record, self.services, self._feeds))
-        finally:
             self.drained = True
             self._notify()
+            await asyncio.Future()  # If an earlier recorder sealed it, the feeds are still needed for the check.
+        finally:
+            for watch in watches:
+                watch.cancel()
             await asyncio.gather(*(feed.close() for feed in self._feeds))
 
     async def _release(self, service: ServiceStatus, feed: EventFeed) -> None:
-        canary = self._around.backend.canary
+        wanted = None if self._proven else self._around.backend.proof
         try:
-            if canary and not await feed.prove(canary, PROOF_SECONDS):
-                self.fail(NOT_ISOLATED)
-            else:
-                await feed.release()
+            while wanted and (problem := await wanted.attempt(feed)):
+                if problem.reason != proof.INCOMPLETE:
+                    self.fail(problem)
+                    return
+                self._doubt = problem
+                self._notify()
+                await asyncio.sleep(1)
+            self._node_sizes[service.name] = await feed.release()
         except SandboxLost as error:
             await self.verdict(service.name, False, str(error))
+
+    async def _watch_memory(self, service: ServiceStatus, feed: EventFeed) -> None:
+        """So that no more tokens go to an attempt that won't be scored."""
+        with contextlib.suppress(SandboxLost):
+            await feed.killed_by_node()
+            self._killed_for_memory(service.name)
+
+    async def _check_service(self, service: ServiceStatus, feed: EventFeed) -> None:
+        try:
+            if (isolation := self._around.backend.proof) and (lapse := await isolation.lapse(feed)):
+                self.fail(lapse)
+            usage = self.usage[service.name] = await feed.measure()
+        except SandboxLost as error:
+            await self.verdict(service.name, False, str(error))
+            return
+        if usage.other_kills:
+            self._killed_for_memory(service.name)
+        if not usage.running:
+            await self.verdict(service.name, True, "")
+
+    async def _check_gateway(self) -> None:
+        if self.status and self.status.gateway and (loss := await gateway.loss(self.status.gateway, self.attempt)):
+            self.fail(loss)
+
+    def _killed_for_memory(self, service: str) -> None:
+        if not self._reserved:
+            self._ran_short(service, MEMORY)
+            self.fail(resources.killed_for_memory(service))
+
+    def _ran_short(self, service: str, resource: str) -> None:
+        size = self._node_sizes.get(service, {}).get(resource, resources.SMALL_NODE)
+        self.shortages.setdefault(service, {})[resource] = size
 
     async def _record(self, service: ServiceStatus, feed: EventFeed) -> None:
         ledger = self._around.ledger

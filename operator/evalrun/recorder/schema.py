@@ -69,6 +69,27 @@ MIGRATIONS = [
     ) STRICT;
     CREATE INDEX records_by_log ON records (log, cursor);
     """,
+    """
+    ALTER TABLE attempts ADD COLUMN shortages TEXT;     -- resources.Shortages, if it was lost to one
+    ALTER TABLE attempts ADD COLUMN killed TEXT;        -- the limit that its sandbox reached
+
+    CREATE TABLE calls (        -- the model calls that no attempt's usage includes
+        attempt TEXT NOT NULL,
+        key TEXT NOT NULL,
+        model TEXT NOT NULL,
+        usage TEXT NOT NULL,
+        PRIMARY KEY (attempt, key)
+    ) STRICT, WITHOUT ROWID;
+    """,
 ]
 
 VERSION = len(MIGRATIONS)
+
+
+def stored_id(sample_id: int | str) -> int | str | bytes:
+    """SQLite's integers have 64 bits, and text would come back as a string. So a larger one is a blob of digits."""
+    return b"%d" % sample_id if isinstance(sample_id, int) and sample_id.bit_length() > 63 else sample_id
+
+
+def loaded_id(stored: int | str | bytes) -> int | str:
+    return int(stored) if isinstance(stored, bytes) else stored

@@ -38,7 +38,7 @@ class Calls(Link):
         self._lookups: set[asyncio.Task[None]] = set()
 
     async def call(self, request: Message, data: bytes = b"") -> tuple[Message, bytes]:
-        """The result and its output. Cancelling this ends the call in the sandbox too."""
+        """The result and its output. If this is cancelled, the proxy stops waiting too."""
         if len(wire.encode(request)) > wire.MAX_REQUEST:
             raise OSError(errno.E2BIG, f"Arguments and variables are over the limit of {wire.MAX_REQUEST} bytes")
         self._open()

@@ -28,7 +28,7 @@ _HEALTH_FIELDS = {"test", "interval", "timeout", "retries", "start_period", "sta
 
 
 class SandboxClient:
-    """Connects on first use, and again whenever the connection breaks. Cancelling a call kills its command.
+    """Connects on first use, and again whenever the connection breaks. A cancelled call's command goes on.
 
     `resolve` gives the addresses of names that are not in the sandbox's own table; without it they don't exist.
     """
@@ -56,15 +56,19 @@ class SandboxClient:
         group_add: list[str],
         keep_stdin_open: bool,
         hosts: dict[str, list[str]],
+        hosts_file: dict[str, list[str]],
     ) -> None:
-        """Starts the entrypoint, once the recorder has released the sandbox. Every call below waits for this one."""
+        """Starts the entrypoint, once the recorder has released the sandbox. Every call below waits for this one.
+
+        The resolver answers for `hosts`, and `hosts_file` is added to /etc/hosts.
+        """
         if not _RESTART_POLICY.fullmatch(restart):
             raise ValueError(f"{restart!r} is not a restart policy")
         if health_check and (missing := _HEALTH_FIELDS - health_check.keys()):
             raise ValueError(f"The health check lacks {', '.join(sorted(missing))}")
         process = {"argv": argv, "user": user, "env": env, "cwd": cwd, "ulimits": ulimits, "group_add": group_add}
         life = {"init": init, "restart": restart, "health_check": health_check, "keep_stdin_open": keep_stdin_open}
-        await self._call({"action": "start", "hosts": hosts, **process, **life})
+        await self._call({"action": "start", "hosts": hosts, "hosts_file": hosts_file, **process, **life})
 
     async def wait(self, condition: Literal["healthy", "completed"]) -> None:
         await self._call({"action": "wait", "condition": condition})
@@ -83,7 +87,7 @@ class SandboxClient:
         options: dict[str, Any],
         span: str | None,
     ) -> tuple[int, bytes, bytes]:
-        """The exit code, standard output and standard error. `limit` is for each stream."""
+        """The exit code, standard output and standard error. Of each stream, the last `limit` bytes."""
         if not cmd or not all(isinstance(word, str) for word in cmd):
             raise ValueError("A command is a list of one or more strings")
         if timeout is not None and not abs(timeout) < _FOREVER_SECONDS:  # A model may have chosen it. NaN too.
@@ -138,7 +142,7 @@ def _exception(error: Message, output: str, filename: str | None) -> Exception:
         case "timeout":
             return CommandTimeout(message, output)
         case "output_limit":
-            return OutputLimit(message, output)
+            return OutputLimit(message)
         case "unknown_user":
             return UnknownUser(message)
         case "not_healthy":

@@ -17,7 +17,7 @@ class SandboxEnded(Exception):
 
 
 class CommandTimeout(Exception):
-    """The command ran out of time, and was killed with its children."""
+    """The command ran out of time."""
 
     def __init__(self, message: str, output: str) -> None:
         super().__init__(message)
@@ -25,12 +25,7 @@ class CommandTimeout(Exception):
 
 
 class OutputLimit(Exception):
-    """A stream or a file is over its limit."""
-
-    def __init__(self, message: str, output: str) -> None:
-        super().__init__(message)
-        self.output = output
-        """The part of a command's output that was within the limit. Empty for a file."""
+    """A file is over its limit."""
 
 
 class UnknownUser(Exception):

@@ -2,13 +2,18 @@
 
 PROXY_PORT = 47474
 PROXY_UID = 65532
-DNS_ADDRESS = ("127.0.0.1", 53)
+DNS_ADDRESS = ("127.0.0.11", 53)
+"""Docker's, which some configurations name, and which leaves 127.0.0.1 to a server of the task's."""
+DNS_PROBE = b"er\1\0\0\1\0\0\0\0\0\0\x0akubernetes\7default\3svc\7cluster\5local\0\0\1\0\1"
+"""A query that a cluster's resolver answers by itself, and so at once."""
 # Abstract, so it needs no file, and works wherever containers share a network namespace (gVisor and Kata too).
 HELPER_ADDRESS = "\0evalrun-helper"
 
 SHARED_DIR = "/.evalrun"
 SPOOL_DIR = "/spool"
 DESCRIBE_FIFO = f"{SHARED_DIR}/hold"
+DOCKER_MARKER = ".dockerenv"
+"""Programs look for it at the root to learn that they are in a container. The helper's bundle has one."""
 TERMINATION_LOG = "/dev/termination-log"
 
 CA_ENV = "EVALRUN_CA"

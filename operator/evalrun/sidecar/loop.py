@@ -132,11 +132,12 @@ async def sleep(seconds: float | None) -> None:
         await Suspend(lambda task: lambda: None)
 
 
-def signal_pipe(number: int) -> int:
-    """A descriptor that becomes readable when the signal arrives. A process can have one."""
+def signal_pipe(*numbers: int) -> int:
+    """A descriptor that gives a byte with its number when one of the signals arrives. A process can have one."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     _signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    _signal.signal(number, lambda *_: None)
+    for number in numbers:
+        _signal.signal(number, lambda *_: None)
     return reader
 
 

@@ -24,20 +24,30 @@ def write_all(fd: int, data: bytes) -> None:
         view = view[os.write(fd, view) :]
 
 
-def proc_file(pid: int | str, name: str) -> bytes:
-    """Empty if the process is gone or is not ours to read."""
-    with Ignore(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+def kernel_file(path: str) -> bytes:
+    """Empty if it is gone or is not ours to read."""
+    with Ignore(OSError), open(path, "rb", buffering=0) as file:
         return file.readall()
     return b""
+
+
+def proc_file(pid: int | str, name: str) -> bytes:
+    return kernel_file(f"/proc/{pid}/{name}")
+
+
+def numbered(folder: str) -> list[int]:
+    """The processes in /proc, or the threads in a process's `task`."""
+    with Ignore(OSError):
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    return []
 
 
 def process_table() -> dict[int, tuple[int, int]]:
     """Each process's parent and session."""
     table = {}
-    with Ignore(OSError):
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            if fields := proc_file(pid, "stat").rpartition(b")")[2].split(maxsplit=4):
-                table[int(pid)] = int(fields[1]), int(fields[3])
+    for pid in numbered("/proc"):
+        if fields := proc_file(pid, "stat").rpartition(b")")[2].split(maxsplit=4):
+            table[pid] = int(fields[1]), int(fields[3])
     return table
 
 

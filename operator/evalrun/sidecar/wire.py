@@ -19,6 +19,10 @@ MAX_FRAME = MAX_REQUEST + 2 * CHUNK
 MAX_MESSAGE = 8192
 """The most characters in an error from the helper."""
 HEARTBEAT_SECONDS = 2.0
+TIMED_OUT = 124
+"""The exit code of a command that ran out of time, as from timeout(1)."""
+USAGE_FIELDS = ("peak_memory", "cpu_microseconds", "wait_microseconds", "limit_kills", "other_kills")
+"""What the helper counts. The kills are for memory: at the container's own limit, and for any other cause."""
 
 _PREFIX = 8
 

@@ -76,11 +76,13 @@ async def main() -> NoReturn:
             await work(link, welcome)
         except RefusalError as refusal:
             structlog.get_logger().error("can't run", **refusal.problem.dump())
-            # What an earlier worker could load may only be out of reach for now, so the next one tries again.
-            if welcome.selected and not refusal.lasting:
+            # A dataset or an index may only be out of reach for now. Someone at a terminal would rather hear at once.
+            watched = welcome.local and not welcome.selected and welcome.config.spec.workers == 1
+            lasting = refusal.lasting or watched
+            await link.tell("fail", wire.Failure(index=identity.index, cause=refusal.problem, lasting=lasting))
+            if not lasting:
                 last_words(refusal.problem.message)
                 leave(1)
-            await link.tell("fail", refusal.problem)
             await asyncio.Future()  # The operator removes this pod. Exiting would get it replaced.
         except Exception:
             structlog.get_logger().error("broke down", error=(error := without_secrets(traceback.format_exc())))

@@ -32,7 +32,6 @@ class Attempt:
     wrecked: bool = False
     """The agent has ended a service of its own sandbox."""
     guarded: bool = False
-    answered: bool = True
     clients: list[SandboxClient] = field(default_factory=list)
     returned: dict[int, str] = field(default_factory=dict)
     """By index in the transcript, the last operation to return when that index was next.

@@ -107,10 +107,11 @@ def keep_lease(identity: Identity) -> None:
     """On a thread of its own, because a task's code may block the event loop for minutes and still be alive."""
 
     async def beat() -> None:
+        message = wire.Heartbeat(index=identity.index)
         async with connect(identity) as link:
             while True:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(link.tell("heartbeat", wire.Nothing()), 2 * wire.HEARTBEAT_SECONDS)
+                    await asyncio.wait_for(link.tell("heartbeat", message), 2 * wire.HEARTBEAT_SECONDS)
                 await asyncio.sleep(wire.HEARTBEAT_SECONDS)
 
     threading.Thread(target=lambda: asyncio.run(beat()), name="lease", daemon=True).start()

@@ -1,6 +1,5 @@
 """Inspect's `SandboxEnvironment`, served by a service's proxy."""
 
-import asyncio
 import contextlib
 import itertools
 import shlex
@@ -93,10 +92,6 @@ class PodSandbox(SandboxEnvironment):
             except CommandTimeout as error:
                 message = f"Command timed out after {timeout} seconds"
                 raise SandboxTimeoutError(message, error.output or None, reason="command") from None
-            except OutputLimit as error:
-                raise OutputLimitExceededError(
-                    SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, error.output
-                ) from None
             except UnknownUser as error:
                 return ExecResult(False, 1, "", f"{error}\n")
         return ExecResult(code == 0, code, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
@@ -145,7 +140,6 @@ class PodSandbox(SandboxEnvironment):
                 except UnknownUser as error:
                     raise SandboxUserUnsupportedError(str(error)) from None
         except BaseException as error:
-            attempt.answered &= not isinstance(error, asyncio.CancelledError)
             failure = {"type": type(error).__name__, "message": str(error)}
             event = SandboxEvent(
                 timestamp=started,

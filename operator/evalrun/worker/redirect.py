@@ -19,7 +19,7 @@ _DOCKER_FILES = ("compose.yaml", "compose.yml", "docker-compose.yaml", "docker-c
 def check_provider(sandbox: SandboxEnvironmentSpec | None, task: str) -> None:
     if sandbox and sandbox.type not in ("docker", "local"):
         message = f"task {task} asks for the {sandbox.type} sandbox provider; EvalRun stands in for docker and local"
-        raise RefusalError("Unsupported", message)
+        raise RefusalError("Unsupported", message, lasting=True)
 
 
 def translator(config: RunConfig, root: Path) -> Translator:
@@ -44,7 +44,7 @@ def plan(
     try:
         return translator.translate(config, folder, {**(sample.metadata or {}), "__sample_id__": sample.id})
     except ComposeError as error:
-        raise RefusalError("ComposeRefused", f"task {task}, sample {sample.id}: {error}") from error
+        raise RefusalError("ComposeRefused", f"task {task}, sample {sample.id}: {error}", lasting=True) from error
 
 
 def _config(config: object, folder: Path) -> Path | Mapping[str, Any]:
@@ -52,7 +52,8 @@ def _config(config: object, folder: Path) -> Path | Mapping[str, Any]:
         return config.model_dump(mode="json", by_alias=True, exclude_none=True)
     if isinstance(config, str):
         return folder / config if (folder / config).exists() else Path(config).absolute()
-    raise RefusalError("Unsupported", f"a sandbox config of type {type(config).__name__} belongs to another provider")
+    message = f"a sandbox config of type {type(config).__name__} belongs to another provider"
+    raise RefusalError("Unsupported", message, lasting=True)
 
 
 @cache

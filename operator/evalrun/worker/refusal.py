@@ -13,7 +13,7 @@ class RefusalError(Exception):
         super().__init__(message)
         self.reason = reason
         self.lasting = lasting
-        """Another worker would fare the same, even though an earlier one got past this point."""
+        """No other try would fare better."""
 
     @property
     def problem(self) -> Problem:

@@ -19,7 +19,6 @@ def finish(attempt: Attempt, sample: EvalSample, log_images: bool) -> Finish:
     common: dict[str, Any] = {
         "attempt": attempt.claim.attempt,
         "usage": plain({"model_usage": sample.model_usage, "role_usage": sample.role_usage}),
-        "answered": attempt.answered,
     }
     logged = sample.model_copy(
         update={

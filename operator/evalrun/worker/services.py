@@ -44,7 +44,6 @@ class Service:
         try:
             yield
         except (SandboxEnded, SandboxLost) as error:
-            self.attempt.answered = False
             exited = isinstance(error, SandboxEnded) and error.reason == "exited"
             if not (ended := str(error) if exited else await self._ask_verdict(error)):
                 raise self.attempt.lose(Problem(reason="ConnectionLost", message=str(error))) from None
@@ -69,6 +68,7 @@ class Service:
             if condition != "started":
                 await others[name].wait(condition)
         hosts = {name: [others[each].status.address or "" for each in peers] for name, peers in launch.peers.items()}
+        own_name = {launch.hostname: [self.status.address or ""]} if launch.hostname else {}
         # A Compose file's command is written for its container, and must not run on the user's own machine.
         local = self.attempt.namespace is None
         health_check = None if local else _health_check(launch, image)
@@ -87,6 +87,7 @@ class Service:
                 group_add=launch.group_add,
                 keep_stdin_open=launch.keep_stdin_open,
                 hosts=hosts | launch.extra_hosts,
+                hosts_file=own_name | launch.extra_hosts,
             )
         self.started.set()
         if health_check and not _is_one_shot(self, others):

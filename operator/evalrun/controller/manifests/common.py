@@ -16,6 +16,8 @@ from evalrun.sidecar import layout
 USER = layout.PROXY_UID
 """The user of all of our own images."""
 AUTHORITY_KEY = "ca.pem"
+SANDBOX_ACCOUNT = "evalrun-sandbox"
+"""Nothing is bound to it, as a cloud's role may be to a namespace's `default`."""
 LOW_PORTS_SYSCTL = "net.ipv4.ip_unprivileged_port_start"
 
 _NODE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -29,6 +31,8 @@ class Context:
     spec: EvalRunSpec
     images: Images
     settings: Settings
+    default_pull_secrets: tuple[str, ...] = ()
+    """Those of the namespace's `default` ServiceAccount."""
 
     @property
     def owner(self) -> Object:
@@ -37,6 +41,11 @@ class Context:
     @property
     def pull_secrets(self) -> list[str]:
         return list(dict.fromkeys([*self.spec.sandbox.images.pull_secrets, *self.settings.image_pull_secrets]))
+
+    @property
+    def sandbox_pull_secrets(self) -> list[str]:
+        """Kubernetes gives a pod that names none those of its account, and a sandbox's own account has none."""
+        return self.pull_secrets or list(self.default_pull_secrets)
 
     def metadata(self, name: str, *owners: Object, labels: dict[str, str] | None = None) -> Object:
         ours = {names.RUN_LABEL: self.run.name, names.RUN_UID_LABEL: self.run.uid}
@@ -115,6 +124,7 @@ def pod(context: Context, role: Role, metadata: Object, spec: Object) -> Object:
         for taint in _NODE_TAINTS
         if all(each.get("key") != taint for each in tolerations)
     ]
+    pull_secrets = context.sandbox_pull_secrets if role is Role.SANDBOX else context.pull_secrets
     return {
         "metadata": {
             **metadata,
@@ -125,7 +135,8 @@ def pod(context: Context, role: Role, metadata: Object, spec: Object) -> Object:
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            "imagePullSecrets": [{"name": name} for name in context.pull_secrets],
+            "imagePullSecrets": [{"name": name} for name in pull_secrets],
+            "serviceAccountName": SANDBOX_ACCOUNT if role is Role.SANDBOX else None,
             "priorityClassName": run.priority_class_name or chart.priority_class_name,
             "tolerations": tolerations,
             **spec,

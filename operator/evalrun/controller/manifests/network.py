@@ -14,7 +14,6 @@ INTERNET_LABEL = f"{names.GROUP}/internet"
 """A service's `internet`, or `Gateway`."""
 GATEWAY = "Gateway"
 
-_SANDBOX_UID_LABEL = f"{names.GROUP}/sandbox-uid"
 _OPERATOR_LABELS = {"app.kubernetes.io/name": "evalrun", "app.kubernetes.io/component": "operator"}
 # All public IPv6 addresses are in 2000::/3, which leaves out the local, link-local and IPv4-translating ranges.
 _PUBLIC = (ip_network("0.0.0.0/0"), ip_network("2000::/3"))
@@ -76,16 +75,17 @@ def sandbox_policies(uid: str, spec: EvalSandboxSpec) -> dict[str, Object]:
 
 def service_labels(uid: str, spec: EvalSandboxSpec, service: Service) -> dict[str, str]:
     joined = [index for index, network in enumerate(_shared_networks(spec)) if network in service.networks]
-    return {_SANDBOX_UID_LABEL: uid, INTERNET_LABEL: service.internet} | {_network_label(each): uid for each in joined}
+    networks = {_network_label(each): uid for each in joined}
+    return {names.SANDBOX_UID_LABEL: uid, INTERNET_LABEL: service.internet, **networks}
 
 
 def gateway_labels(uid: str) -> dict[str, str]:
-    return {_SANDBOX_UID_LABEL: uid, INTERNET_LABEL: GATEWAY}
+    return {names.SANDBOX_UID_LABEL: uid, INTERNET_LABEL: GATEWAY}
 
 
 def _neighbours(uid: str) -> Object:
     """Selects the pods of one sandbox."""
-    return {"matchLabels": {_SANDBOX_UID_LABEL: uid}}
+    return {"matchLabels": {names.SANDBOX_UID_LABEL: uid}}
 
 
 def has_gateway(spec: EvalSandboxSpec) -> bool:
@@ -98,7 +98,7 @@ def _shared_networks(spec: EvalSandboxSpec) -> list[str]:
 
 
 def _network_label(index: int) -> str:
-    return f"{names.GROUP}/network-{index}"
+    return f"{names.NETWORK_LABEL_PREFIX}{index}"
 
 
 def _narrowed(selector: Object, internet: str) -> Object:

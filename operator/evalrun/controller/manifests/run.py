@@ -1,5 +1,7 @@
 """A run's volume, configuration, credentials, recorder and workers."""
 
+import base64
+import hashlib
 import json
 from pathlib import PurePosixPath
 
@@ -38,7 +40,7 @@ def source_name(run: RunRef) -> str:
     return f"{run.prefix}-source"
 
 
-def _service_name(run: RunRef) -> str:
+def service_name(run: RunRef) -> str:
     return f"evalrun-{run.prefix}"  # A Service's name must start with a letter.
 
 
@@ -46,17 +48,19 @@ def scaffolding(run: RunRef) -> list[tuple[Kind, str]]:
     """All that a finished run no longer needs. Its two ConfigMaps stay, for a retry."""
     return [
         (kube.SECRET, common.credentials_name(run)),
-        (kube.SERVICE, _service_name(run)),
+        (kube.SERVICE, service_name(run)),
         (kube.ROLE_BINDING, recorder_name(run)),
         *((kube.NETWORK_POLICY, name) for name in network.run_policy_names(run)),
     ]
 
 
-def volume(context: Context) -> Object:
-    """It has no owner, so the logs outlive the run."""
+def volume(context: Context, source: Object | None) -> Object:
+    """It has no owner, so the logs outlive the run. It also says what the run's ConfigMaps must be put back as."""
     metadata = context.metadata(names.volume_name(context.run.uid))
     pod = recorder(context, [])["spec"]
     annotations = {
+        names.IMAGES_ANNOTATION: context.images.model_dump_json(),
+        names.SOURCE_ANNOTATION: source_hash(source or {}),
         names.READER_IMAGE_ANNOTATION: context.images.operator,
         names.READER_PLACEMENT_ANNOTATION: json.dumps({field: pod[field] for field in names.READER_PLACEMENT}),
     }
@@ -67,7 +71,7 @@ def volume(context: Context) -> Object:
 
 
 def sheltered(context: Context, claim: Object) -> list[Object]:
-    """The owners of what must outlast a foreground deletion of the run, until the recorder has compacted.
+    """The owners of what must outlast a foreground deletion of the run, until its logs are written.
 
     The garbage collector leaves an object alone while one of its owners isn't being deleted.
     """
@@ -81,6 +85,7 @@ def config(context: Context) -> Object:
         spec=context.spec,
         default_image=context.images.sandbox,
         prove_isolation=context.settings.isolation.prove,
+        waived=context.settings.isolation.waive or None,
     )
     return {
         "metadata": context.metadata(config_name(context.run), context.owner),
@@ -93,23 +98,37 @@ def source_copy(context: Context, original: Object) -> Object:
     return {
         "metadata": context.metadata(source_name(context.run), context.owner),
         "immutable": True,
-        **{field: original[field] for field in ("data", "binaryData") if field in original},
+        **_files(original),
     }
 
 
-def credentials(context: Context, owners: list[Object], issued: pki.Credentials) -> Object:
+def source_hash(config_map: Object) -> str:
+    return hashlib.sha256(json.dumps(_files(config_map), sort_keys=True).encode()).hexdigest()
+
+
+def _files(config_map: Object) -> Object:
+    return {field: config_map[field] for field in ("data", "binaryData") if field in config_map}
+
+
+def secret_data(issued: pki.Credentials) -> dict[str, str]:
     identities = {common.identity_key(role): pem for role, pem in issued.identities.items()}
+    pems = {common.AUTHORITY_KEY: issued.authority, **identities}
+    return {key: base64.b64encode(pem.encode()).decode() for key, pem in pems.items()}
+
+
+def credentials(context: Context, owners: list[Object], data: dict[str, str]) -> Object:
     return {
         "metadata": context.metadata(common.credentials_name(context.run), *owners),
         "immutable": True,
-        "stringData": {common.AUTHORITY_KEY: issued.authority, **identities},
+        "data": data,
     }
 
 
-def service(context: Context, owners: list[Object]) -> Object:
+def service(context: Context, owners: list[Object], address: str | None = None) -> Object:
     return {
-        "metadata": context.metadata(_service_name(context.run), *owners),
+        "metadata": context.metadata(service_name(context.run), *owners),
         "spec": {
+            "clusterIP": address,
             "selector": context.selector(Role.RECORDER)["matchLabels"],
             "publishNotReadyAddresses": True,
             "ports": [{"name": "tls", "port": names.RECORDER_PORT}],
@@ -120,6 +139,10 @@ def service(context: Context, owners: list[Object]) -> Object:
 def account(context: Context) -> Object:
     annotations = context.settings.recorder.service_account_annotations
     return {"metadata": {"name": RECORDER_ACCOUNT, "annotations": annotations}, "automountServiceAccountToken": False}
+
+
+def sandbox_account() -> Object:
+    return {"metadata": {"name": common.SANDBOX_ACCOUNT}, "automountServiceAccountToken": False}
 
 
 def role_binding(context: Context, owners: list[Object]) -> Object:
@@ -164,7 +187,7 @@ def recorder(context: Context, owners: list[Object]) -> Object:
     return common.pod(context, Role.RECORDER, context.metadata(recorder_name(context.run), *owners), spec)
 
 
-def worker(context: Context, index: int, recorder_address: str) -> Object:
+def worker(context: Context, owners: list[Object], index: int, recorder_address: str) -> Object:
     source, runner = context.spec.source, context.spec.runner
     volumes: list[Object] = []
     mounts: list[Object] = []
@@ -193,7 +216,7 @@ def worker(context: Context, index: int, recorder_address: str) -> Object:
         "containers": [container],
         "volumes": volumes,
     }
-    return common.pod(context, Role.WORKER, context.metadata(worker_name(context.run, index), context.owner), spec)
+    return common.pod(context, Role.WORKER, context.metadata(worker_name(context.run, index), *owners), spec)
 
 
 def _worker_variables(context: Context, index: int, recorder_address: str) -> list[Object]:

@@ -8,11 +8,11 @@ from evalrun import kube
 from evalrun.api import names
 from evalrun.api.core import Resources
 from evalrun.api.names import Role
-from evalrun.api.sandbox import EvalSandboxSpec, Mount, Service
+from evalrun.api.sandbox import DISK, MEMORY, EvalSandboxSpec, Mount, Service
 from evalrun.controller.manifests import common, network
 from evalrun.controller.manifests.common import Context
-from evalrun.controller.resources import layered
-from evalrun.kube import Kind, Object
+from evalrun.controller.resources import amount, layered
+from evalrun.kube import Object
 from evalrun.sidecar import layout
 
 PROXY, TASK, SEED, GATEWAY = "proxy", "sandbox", "seed", "gateway"
@@ -23,12 +23,16 @@ _CLAIM_LABEL = f"{names.GROUP}/shares-volume"
 _SHARED_READ_ONLY = {"name": _SHARED, "mountPath": layout.SHARED_DIR, "readOnly": True}
 _DOCKER_SHM = Mount(kind="tmpfs", target="/dev/shm", size="64Mi")
 _LOW_PORTS = {common.LOW_PORTS_SYSCTL: "0"}
+_PING = {"net.ipv4.ping_group_range": "0 2147483647"}  # As Docker sets it. It needs no raw socket.
+# The second is where the proxy listens in a run that started with the first release's images.
+_NAME_SERVERS = [layout.DNS_ADDRESS[0], "127.0.0.1"]
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    fixtures: list[tuple[Kind, Object]]
-    """To be created before any pod."""
+    policies: list[Object]
+    claims: list[Object]
+    """Both are to be created before any pod."""
     pods: list[Object]
 
 
@@ -46,7 +50,21 @@ def pod_names(sandbox_name: str, spec: EvalSandboxSpec) -> list[str]:
 
 
 def service_resources(context: Context, service: Service) -> Resources:
-    return layered(context.settings.sandbox.resources, context.spec.sandbox.resources, service.resources)
+    """A limit that the task or the run declares is reserved. The chart's is only there to protect the node."""
+    chart, ceiling = context.settings.sandbox.resources, context.settings.ceiling.resources
+    capped = {name: min(limit, ceiling.get(name, limit), key=amount) for name, limit in chart.limits.items()}
+    declared = context.spec.sandbox.resources, service.resources
+    resources = layered(chart, Resources.model_construct(requests={}, limits=capped), *declared)
+    requests, limits = resources.requests, resources.limits
+    for name in limits.keys() & {MEMORY, DISK}:
+        has_limit = any(name in each.limits for each in declared)
+        if available := (service.reserve or {}).get(name):
+            if not has_limit:
+                limits[name] = max(min(limits[name], available, key=amount), requests.get(name, "0"), key=amount)
+            requests[name] = limits[name]
+        elif has_limit and not any(name in each.requests for each in declared):
+            requests[name] = limits[name]
+    return resources
 
 
 def blueprint(context: Context, name: str, uid: str, spec: EvalSandboxSpec) -> Blueprint:
@@ -55,13 +73,14 @@ def blueprint(context: Context, name: str, uid: str, spec: EvalSandboxSpec) -> B
     def metadata(object_name: str, labels: dict[str, str] | None = None) -> Object:
         return context.metadata(object_name, owner, labels={names.SANDBOX_LABEL: name, **(labels or {})})
 
-    fixtures = [
-        (kube.NETWORK_POLICY, {"metadata": metadata(f"{name}-{suffix}"), "spec": policy})
+    policies = [
+        {"metadata": metadata(f"{name}-{suffix}"), "spec": policy}
         for suffix, policy in network.sandbox_policies(uid, spec).items()
     ]
+    claims = []
     if shared := _shared_volumes(spec):
         claim = common.claim_spec(context, context.settings.shared_volume_size)
-        fixtures.append((kube.VOLUME_CLAIM, {"metadata": metadata(_claim_name(uid)), "spec": claim}))
+        claims.append({"metadata": metadata(_claim_name(uid)), "spec": claim})
     pods = [
         _service_pod(
             context, metadata(pod_name(name, index), network.service_labels(uid, spec, service)), uid, service, shared
@@ -70,7 +89,7 @@ def blueprint(context: Context, name: str, uid: str, spec: EvalSandboxSpec) -> B
     ]
     if network.has_gateway(spec):
         pods.append(_gateway_pod(context, metadata(gateway_name(name), network.gateway_labels(uid)), spec.domains))
-    return Blueprint(fixtures, pods)
+    return Blueprint(policies, claims, pods)
 
 
 def _service_pod(context: Context, metadata: Object, uid: str, service: Service, shared: list[str]) -> Object:
@@ -84,13 +103,15 @@ def _service_pod(context: Context, metadata: Object, uid: str, service: Service,
         mounts.append({**reference, "mountPath": mount.target, "readOnly": mount.read_only})
         if mount.kind == "volume" and not mount.no_copy:
             seeded.append((mount.target, {**reference, "mountPath": f"{layout.SHARED_DIR}-seed/{index}"}))
+    if service.read_only:  # In any other, the helper makes it, which is quicker than a mount.
+        mounts.append({**_SHARED_READ_ONLY, "mountPath": f"/{layout.DOCKER_MARKER}", "subPath": layout.DOCKER_MARKER})
     containers = [_proxy(context, service), _task(context, service, mounts)]
     spec = {
         **_placement(context, service),
         "hostname": service.hostname,
         "dnsPolicy": "None",
-        "dnsConfig": {"nameservers": [layout.DNS_ADDRESS[0]]},
-        "securityContext": _sysctls(service.sysctls | _LOW_PORTS),
+        "dnsConfig": {"nameservers": _NAME_SERVERS},
+        "securityContext": _sysctls(_PING | service.sysctls | _LOW_PORTS),
         "containers": [*containers, _seed(context, service, seeded)] if seeded else containers,
         "volumes": [{"name": name, **source} for name, source in volumes.items()],
     }

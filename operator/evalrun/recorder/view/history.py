@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalrun.api.wire import Json
-from evalrun.recorder import gates, pool, records
+from evalrun.recorder import gates, pool, records, schema
 from evalrun.recorder.ledger import Key
 from evalrun.recorder.view import scores
 from evalrun.recorder.view.entries import cut
@@ -85,7 +85,12 @@ class History:
             for position, name in query("SELECT position, id FROM selection WHERE log = ? ORDER BY position", index):
                 for epoch in range(1, log.epochs + 1):
                     key = Key(epoch, position, index)
-                    self.rows[key] = {"key": address(key), "id": str(name), "epoch": epoch, "log": index}
+                    self.rows[key] = {
+                        "key": address(key),
+                        "id": str(schema.loaded_id(name)),
+                        "epoch": epoch,
+                        "log": index,
+                    }
                     self.rows[key] |= {"state": "queued", "attempts": 0}
                     yield key
 

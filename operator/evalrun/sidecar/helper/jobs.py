@@ -59,6 +59,8 @@ async def run_command(container: Container, job: Job) -> int:
         job.write(1, f"{message[:4096]}\n".encode(errors="replace"))
         return code
     process.feed(job.read)
+    if request["timeout"]:
+        loop.Task(process.end_after(request["timeout"]))
     return await process.wait()
 
 

@@ -9,8 +9,9 @@ import time
 
 from evalrun.sidecar import layout, loop, wire
 from evalrun.sidecar.channel import Channel, unix_channel
-from evalrun.sidecar.helper import children, jobs
+from evalrun.sidecar.helper import cgroup, children, docker, jobs, oom, process
 from evalrun.sidecar.helper.service import Service
+from evalrun.sidecar.helper.usage import Meter
 
 _CAPABILITY_NUMBERS = {"KILL": 5, "SETGID": 6, "SETUID": 7, "SETPCAP": 8}
 _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER = 24, 36
@@ -23,21 +24,26 @@ def in_pod(*drop_capabilities: str) -> None:
     connection = _socket.socket(_socket.AF_UNIX)
     while connection.connect_ex(layout.HELPER_ADDRESS):
         time.sleep(0.005)
-    _run(connection, outlives_proxy=True)
+    group = cgroup.find()
+    meter = Meter(group)
+    if group.limit:
+        process.inheritance.fit(group.limit)
+        if group.kills_all:
+            loop.Task(oom.guard(group, group.limit, meter.count_limit_kill))
+    _run(connection, meter)
 
 
 def locally(connection_fd: str) -> None:
     os.set_inheritable(int(connection_fd), False)
-    _run(_socket.socket(fileno=int(connection_fd)), outlives_proxy=False)
+    _run(_socket.socket(fileno=int(connection_fd)), None)
 
 
-def _run(connection: _socket.socket, outlives_proxy: bool) -> None:
+def _run(connection: _socket.socket, meter: Meter | None) -> None:
     async def serve() -> None:
-        loop.Task(children.reap())
         try:
-            await Helper(unix_channel(connection, 2 * wire.MAX_FRAME)).serve()
+            await Helper(unix_channel(connection, 2 * wire.MAX_FRAME), meter).serve()
         except OSError:
-            if outlives_proxy:  # A container that ends is taken to have done so by the agent's hand.
+            if meter:  # A container that ends is taken to have done so by the agent's hand.
                 await loop.sleep(None)
 
     if os.getpid() != 1:
@@ -47,26 +53,34 @@ def _run(connection: _socket.socket, outlives_proxy: bool) -> None:
 
 
 class Helper:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, meter: Meter | None) -> None:
+        """Without a meter it is not in a container of its own, and leaves the machine's files alone."""
         self._channel = channel
+        self._meter = meter
         self._jobs: dict[int, jobs.Job] = {}
         self._service: Service | None = None
 
     async def serve(self) -> None:
         """Returns when the proxy says that the pod is being deleted."""
+        loop.Task(children.reap(self._forward, self._meter.count_wait if self._meter else lambda _: None))
         while True:
             message, body = await self._channel.receive()
             match message["type"]:
                 case "exit":
                     return
                 case "ping":
-                    self._channel.send({"type": "pong"})
+                    usage = self._meter.read() if self._meter else {}
+                    self._channel.send({"type": "pong", "id": message["id"], "usage": usage})
                 case "request":
                     loop.Task(self._answer(message, body))
                 case "input" if job := self._jobs.get(message["id"]):
                     job.supply(body)
-                case "kill" if job := self._jobs.get(message["id"]):
-                    job.task.interrupt(wire.CallError.of_errno(errno.ECANCELED, "Killed"))
+                case "cancel" if job := self._jobs.get(message["id"]):
+                    job.task.interrupt(wire.CallError.of_errno(errno.ECANCELED, "Cancelled"))
+
+    def _forward(self, number: int) -> None:
+        if self._service:
+            loop.Task(self._service.forward(number))
 
     async def _answer(self, request: wire.Message, first_input: bytes) -> None:
         job = self._jobs[request["id"]] = jobs.Job(self._channel, request, first_input)
@@ -86,7 +100,11 @@ class Helper:
 
     async def _perform(self, job: jobs.Job) -> int:
         action = job.request["action"]
+        if self._meter and action in ("start", "exec"):
+            docker.allow_ping()  # Each time, since a command may have installed it.
         if action == "start":
+            if self._meter:
+                docker.prepare(job.request["hosts_file"])
             self._service = Service(job.request)
         service = self._service
         assert service, "the proxy asks for nothing else until the service has started"

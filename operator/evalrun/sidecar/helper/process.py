@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import _posixsubprocess
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`.
 import errno
 import os
 import resource
 import sys
 
-from evalrun.sidecar import loop
+from evalrun.sidecar import loop, wire
 from evalrun.sidecar.helper import children
 from evalrun.sidecar.system import Ignore
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PIPE_SIZE = 64 * 1024
 _MAX_PIPE_SIZE = 1024 * 1024
+_KILL_AFTER_SECONDS = 5
+_HELPER_BYTES = 16 << 20  # More than the helper ever holds.
 _LINGER_SECONDS = 0.02  # For output that passes through a child, as in `exec > >(tee log)`.
 
 
@@ -45,13 +48,19 @@ class Inheritance:
     def __init__(self) -> None:
         self._files = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._score: tuple[int, bytes] | None = None
+        self._commands_score = b"1000"
         with Ignore(OSError):
             fd = os.open("/proc/self/oom_score_adj", os.O_RDWR)
             self._score = fd, os.read(fd, 16)
         self.__exit__()
 
+    def fit(self, memory_limit: int) -> None:
+        """Puts commands just ahead of the helper for the OOM killer. More would undo what a reservation buys them."""
+        if self._score:
+            self._commands_score = b"%d" % min(1000, int(self._score[1]) + 1 + 1000 * _HELPER_BYTES // memory_limit)
+
     def __enter__(self) -> None:
-        self._set(self._files[0], b"1000")
+        self._set(self._files[0], self._commands_score)
 
     def __exit__(self, *_: object) -> None:
         self._set(self._files[1], None)
@@ -63,7 +72,7 @@ class Inheritance:
                 os.write(self._score[0], score or self._score[1])
 
 
-_inheritance = Inheritance()
+inheritance = Inheritance()
 
 
 class Process:
@@ -77,8 +86,8 @@ class Process:
             cwd_for_user = _enter(cwd)
             with account:
                 pipes.extend(os.pipe() for _ in range(4))
-            with _inheritance, account:
-                self._pid = _spawn(argv, env, cwd_for_user, limits, pipes)
+            with inheritance, account:
+                self.pid = _spawn(argv, env, cwd_for_user, limits, pipes)
         except BaseException:
             _close(fd for pipe in pipes for fd in pipe)
             raise
@@ -92,13 +101,13 @@ class Process:
             _close((self._stdin, stdout, stderr))
             raise _start_error(failure, argv[0], cwd)
 
-        self._account = account
+        self._timed_out = False
         self._changed = loop.Condition()
         self._feeder: loop.Task | None = None
         self._sink: Sink | None = sink
         self._outputs = {0: stdout, 1: stderr}
         self.status: int | None = None
-        children.watch(self._pid, self._exited)
+        children.watch(self.pid, self._exited)
         for stream, fd in self._outputs.items():
             os.set_blocking(fd, False)
             loop.Task(self._pump(stream, fd))
@@ -107,23 +116,31 @@ class Process:
         """Standard input is what `read` gives, until that is empty. Without this call it stays open."""
         self._feeder = loop.Task(self._feed(read))
 
+    async def end_after(self, seconds: float) -> None:
+        """As `timeout --kill-after`, which Inspect uses under Docker: a job that has left the group lives on."""
+        for patience, number in ((seconds, _signal.SIGTERM), (_KILL_AFTER_SECONDS, _signal.SIGKILL)):
+            with loop.Timeout(patience):
+                await self._changed.until(lambda: self.status is not None)
+                return
+            self._timed_out = True
+            children.send(-self.pid, number)
+            children.send(-self.pid, _signal.SIGCONT)
+
+    def kill(self) -> None:
+        if self.status is None:
+            children.send(-self.pid, _signal.SIGKILL)
+
     async def wait(self) -> int:
-        """The exit code as a shell gives it. If the wait is interrupted, the whole tree is killed."""
+        """The exit code as a shell gives it. If the wait is interrupted, the process goes on unheard."""
         try:
             await self._changed.until(lambda: self.status is not None)
             if self._outputs:
                 with loop.Timeout(_LINGER_SECONDS):
                     await self._changed.until(lambda: not self._outputs)
-        except BaseException as error:
-            if self.status is None:
-                children.kill_tree(self._pid, self._account, self._outputs.values())
-                if not isinstance(error, GeneratorExit):
-                    await loop.sleep(0)  # So that the tree is dead before anyone is told.
-            raise
         finally:
             self._detach()
         assert self.status is not None
-        return self.status if self.status >= 0 else 128 - self.status
+        return wire.TIMED_OUT if self._timed_out else self.status if self.status >= 0 else 128 - self.status
 
     def _exited(self, status: int) -> None:
         self.status = status

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from evalrun.sidecar.wire import Message
 
 _TAIL_BYTES = 2000
+_STOP_SIGNAL_DELAY = 0.5
+"""The kubelet stops a pod with such a signal too. The proxy must say so first, or the agent would be blamed."""
 # Docker's backoff between restarts.
 _FIRST_PAUSE, _LONGEST_PAUSE, _STEADY_SECONDS = 0.1, 60.0, 10.0
 
@@ -53,6 +55,7 @@ class Service:
         self._unhealthy: str | None = None
         self._code: int | None = None  # Set once the entrypoint won't run again.
         self._ended: str | None = None
+        self._entrypoint: Process | None = None
         try:
             self.container = Container(start)
             self.container.account(None)
@@ -66,6 +69,14 @@ class Service:
     def check_running(self) -> None:
         if self._ended:
             raise CallError("exited", self._ended)
+
+    async def forward(self, number: int) -> None:
+        """Passes on a signal that was sent to PID 1, which under Docker is the entrypoint or its init."""
+        if number in children.STOP_SIGNALS:
+            await loop.sleep(_STOP_SIGNAL_DELAY)
+        process = self._entrypoint
+        if process and process.status is None and (self._start["init"] or children.expects(process.pid, number)):
+            children.send(process.pid, number)
 
     async def wait_healthy(self) -> None:
         if not self._start["health_check"]:
@@ -86,7 +97,7 @@ class Service:
         while True:
             began = monotonic()
             try:
-                process = self.container.spawn(self._start["argv"], self._tail)
+                process = self._entrypoint = self.container.spawn(self._start["argv"], self._tail)
             except (OSError, WorkingDirectoryError) as error:
                 code, cause = explain_start_failure(self._start["argv"], error)
                 return self._finish(code, f"The service could not start (code {code}): {cause}")
@@ -151,9 +162,12 @@ class Service:
         except (OSError, ValueError, WorkingDirectoryError, CallError) as error:
             return f"The health check could not start: {error}"
         process.feed(_no_input)
-        with loop.Timeout(check["timeout"]):
-            code = await process.wait()
-            return tail.after(f"The health check exited with code {code}") if code else None
+        try:
+            with loop.Timeout(check["timeout"]):
+                code = await process.wait()
+                return tail.after(f"The health check exited with code {code}") if code else None
+        finally:
+            process.kill()
         return tail.after(f"The health check took more than {check['timeout']} s")
 
 

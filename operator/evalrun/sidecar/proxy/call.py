@@ -10,7 +10,8 @@ class Call:
     def __init__(self, request: wire.Message, spool_folder: str) -> None:
         self.request = request
         self.input = Spool(spool_folder)
-        self.outputs = Spool(spool_folder), Spool(spool_folder)
+        limit = max(1, request.get("limit", 0))
+        self.outputs = Spool(spool_folder, limit), Spool(spool_folder, limit)
         self.received = 0
         self.input_error: wire.CallError | None = None
         self.task: loop.Task | None = None

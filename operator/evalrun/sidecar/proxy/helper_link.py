@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 # Long, because the helper shares its CPU and memory limits with whatever the agent runs.
 PATIENCE_SECONDS = 30.0
-KILL_SECONDS = 1.0
 _MAX_FRAME = wire.CHUNK + 1024
 # It can't claim a timeout, or any error that would earn a retry.
 _HELPER_ERRORS = ("exited", "invalid", "not_healthy", "output_limit", "unknown_user")
@@ -33,12 +32,12 @@ class _Job:
     def take_output(self, stream: int, data: bytes) -> None:
         if self.overflowed:
             return
-        spool, limit = self.call.outputs[stream], self.call.request.get("limit", 0)
+        request, spool = self.call.request, self.call.outputs[stream]
         try:
-            room = limit - spool.size
-            spool.append(data[:room])
-            if len(data) > room:
+            # A command goes on, and the end of its output is kept. Part of a file is of no use.
+            if request["action"] != "exec" and spool.size + len(data) > (limit := request.get("limit", 0)):
                 raise CallError("output_limit", f"The output is over the limit of {limit} bytes")
+            spool.append(data)
         except CallError as error:
             self.overflowed = True
             self.task.interrupt(error)
@@ -55,13 +54,18 @@ class HelperLink:
         self._failure: CallError | None = None
         self._changed = loop.Condition()
         self._silent_seconds = 0.0
+        self._pings = self._pongs = self._measuring = 0
+        self._asked = False  # A spare sandbox is left in peace.
+        self.usage: dict[str, int] = {}
+        """As the helper last gave it."""
         self._reader = loop.Task(self._read(connecting))
         loop.Task(self._watch())
 
     async def ask(self, call: Call) -> int:
-        """Returns the exit code. If the caller is interrupted, the helper is told to kill what it started."""
+        """Returns the exit code. If the caller is interrupted, a command goes on, as under Docker."""
         number = call.request["id"]
         job = self._jobs[number] = _Job(call)
+        self._asked = True
         try:
             await self._changed.until(lambda: self._channel or self._failure)
             if self._failure:
@@ -70,6 +74,20 @@ class HelperLink:
             return await self._run(self._channel, job)
         finally:
             del self._jobs[number]
+
+    async def measure(self) -> bool:
+        """Brings `usage` up to date. False if the helper is gone."""
+        self._measuring += 1
+        try:
+            await self._changed.until(lambda: self._channel or self._failure)
+            number = self._ping()
+            await self._changed.until(lambda: self._pongs >= number or self._failure)
+        finally:
+            self._measuring -= 1
+        return not self._failure
+
+    async def killed_by_node(self) -> None:
+        await self._changed.until(lambda: self.usage.get("other_kills"))
 
     def dismiss(self) -> None:
         if self._channel:
@@ -89,9 +107,7 @@ class HelperLink:
                         channel.send({"type": "input", "id": request["id"]}, data)
                         sent += len(data)
         except CallError:
-            channel.send({"type": "kill", "id": request["id"]})
-            with loop.Timeout(KILL_SECONDS):
-                await job.changed.until(lambda: job.outcome is not None)
+            channel.send({"type": "cancel", "id": request["id"]})
             raise
         if isinstance(job.outcome, CallError):
             raise job.outcome
@@ -119,10 +135,12 @@ class HelperLink:
     def _handle(self, message: wire.Message, body: bytes) -> None:
         self._silent_seconds = 0
         kind, number = message.get("type"), message.get("id")
-        if kind == "pong":
-            return
-        if kind not in ("output", "more", "result") or not isinstance(number, int):
+        if kind not in ("pong", "output", "more", "result") or not isinstance(number, int):
             raise FrameError("an unknown message")
+        if kind == "pong":
+            self._pongs, self.usage = number, _checked_usage(message.get("usage"))
+            self._changed.notify()
+            return
         job = self._jobs.get(number)
         if job is None or job.outcome is not None:
             return  # Late, for a job that has been given up.
@@ -140,14 +158,26 @@ class HelperLink:
         """Counts beats and not the clock, so that a pause of the whole pod is not held against the helper."""
         while self._silent_seconds < PATIENCE_SECONDS:
             await loop.sleep(wire.HEARTBEAT_SECONDS)
-            if self._jobs or self._silent_seconds:
-                if self._channel and not self._silent_seconds:
-                    self._channel.send({"type": "ping"})
+            if self._asked and self._pongs >= self._pings:
+                self._ping()
+            if self._jobs or self._measuring:
                 self._silent_seconds += wire.HEARTBEAT_SECONDS
         if self._channel:
             self._reader.interrupt(CallError("helper", "The sandbox's helper has stopped answering"))
         else:  # Nothing of the agent's has run yet.
             self._reader.interrupt(CallError("lost", "The sandbox's container never started"))
+
+    def _ping(self) -> int:
+        if self._channel and not self._failure:
+            self._pings += 1
+            self._channel.send({"type": "ping", "id": self._pings})
+        return self._pings
+
+
+def _checked_usage(usage: object) -> dict[str, int]:
+    if not isinstance(usage, dict):
+        raise FrameError("malformed usage")
+    return {name: _checked_number(usage[name], 0, 2**62) for name in wire.USAGE_FIELDS if usage.get(name) is not None}
 
 
 def _checked_number(value: object, least: int, most: int) -> int:

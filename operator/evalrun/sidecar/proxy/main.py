@@ -30,6 +30,7 @@ def in_pod() -> None:
     helper_listener.bind(layout.HELPER_ADDRESS)
     helper_listener.listen(0)
     dns = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+    dns.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)  # So a server of the task's can bind all addresses.
     dns.bind(layout.DNS_ADDRESS)
     try:
         listener = _socket.socket(_socket.AF_INET6)
@@ -70,7 +71,7 @@ class Proxy:
         self._helper = HelperLink(helper)
         self._sandbox = Sandbox(self._helper, shared_folder)
         self._workers = WorkerDesk(self._sandbox, spool_folder)
-        self._recorders = RecorderDesk(self._sandbox)
+        self._recorders = RecorderDesk(self._sandbox, self._helper, spool_folder)
         self._channels: set[Channel] = set()
 
     async def serve(self, listener: _socket.socket, dns: _socket.socket | None) -> None:
@@ -81,11 +82,17 @@ class Proxy:
         listener.setblocking(False)
         loop.Task(Door(listener, context, self._admit).serve())
         if dns:
-            dns.setblocking(False)
-            loop.Task(Resolver(dns, self._sandbox, self._workers).serve())
+            self._sandbox.on_start = lambda: self._serve_names(dns)
         loop.Task(self._beat())
         await loop.readable(terminated)
         await self._stop()
+
+    def _serve_names(self, dns: _socket.socket) -> None:
+        if self._sandbox.hosts or self._workers.resolves:
+            dns.setblocking(False)
+            loop.Task(Resolver(dns, self._sandbox, self._workers).serve())
+        else:  # As under Docker, a container with no network has no resolver, and port 53 is free.
+            dns.close()
 
     async def _admit(self, stream: TlsStream) -> None:
         channel = Channel(stream, wire.MAX_FRAME)

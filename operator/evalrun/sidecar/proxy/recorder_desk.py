@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+
 from evalrun.sidecar import loop, wire
 from evalrun.sidecar.proxy import isolation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from evalrun.sidecar.channel import Channel
+    from evalrun.sidecar.proxy.helper_link import HelperLink
     from evalrun.sidecar.proxy.sandbox import Sandbox
 
 _BATCH_SECONDS = 0.05
@@ -15,8 +18,10 @@ _MAX_SESSIONS = 4  # A recorder that died may never close its connection.
 
 
 class RecorderDesk:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, helper: HelperLink, spool_folder: str) -> None:
         self._sandbox = sandbox
+        self._helper = helper
+        self._spool_folder = spool_folder
         self._sessions: list[loop.Task] = []
         self.doomed = False
         """The pod is going away, so the end of the events must not pass for the end of the sample."""
@@ -44,15 +49,28 @@ class RecorderDesk:
                 task.cancel()
 
     async def _answer(self, channel: Channel, request: wire.Message, round_trip: float) -> None:
-        sandbox, value = self._sandbox, True
+        sandbox, helper = self._sandbox, self._helper
+        value: object = None
         match request["type"]:
-            case "prove" if not sandbox.released:
-                value = await isolation.prove(request["host"], request["port"], request["seconds"], round_trip)
+            case "prove":
+                value = await isolation.prove(request["targets"], request["seconds"], round_trip)
+            case "reaches":
+                value = await isolation.reaches(request["target"], round_trip)
             case "release":
                 sandbox.release()
+                value = self._node_size()
+            case "measure":
+                value = {"running": await helper.measure(), **helper.usage}
+            case "killed_by_node":
+                await helper.killed_by_node()
             case "seal":
                 sandbox.seal("The attempt has ended")
         channel.send({"type": "answer", "id": request["id"], "value": value})
+
+    def _node_size(self) -> dict[str, int]:
+        disk = os.statvfs(self._spool_folder)
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return {"memory": memory, "ephemeral-storage": disk.f_blocks * disk.f_frsize}
 
     async def _stream(self, channel: Channel, sent: int) -> None:
         sandbox, events = self._sandbox, self._sandbox.events

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from evalrun.sidecar import layout, loop
+from time import monotonic
+
+from evalrun.sidecar import layout, loop, wire
 from evalrun.sidecar.proxy import mounts, records
 from evalrun.sidecar.proxy.events import EventLog
 from evalrun.sidecar.wire import CallError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from evalrun.sidecar.proxy.call import Call
     from evalrun.sidecar.proxy.helper_link import HelperLink
 
-_FILE_SECONDS = 600  # As Inspect allows under Docker.
+# As Inspect allows under Docker: for a file, and for a command to end once its time is up.
+_FILE_SECONDS = 600
+OVERTIME_SECONDS = 10.0
 
 
 class Sandbox:
     def __init__(self, helper: HelperLink, shared_folder: str) -> None:
         self.events = EventLog()
         self.hosts: dict[str, list[str]] = {}
-        self.released = False
+        self._released = False
+        self.on_start: Callable[[], None] = lambda: None
         self._helper = helper
         self._shared_folder = shared_folder
         self._changed = loop.Condition()
@@ -34,7 +41,7 @@ class Sandbox:
         return self._sealed is not None and not self._performing
 
     def release(self) -> None:
-        self.released = True
+        self._released = True
         self._changed.notify()
 
     def seal(self, why: str) -> None:
@@ -72,10 +79,11 @@ class Sandbox:
         return 0
 
     async def _start(self, call: Call) -> int:
-        await self._changed.until(lambda: self.released)
+        await self._changed.until(lambda: self._released)
         if not self._starting:
             self._starting = True
             self.hosts = {name.lower().rstrip("."): addresses for name, addresses in call.request["hosts"].items()}
+            self.on_start()
             try:
                 self._start_outcome = await self._helper.ask(call)
             except CallError as error:
@@ -102,14 +110,12 @@ class Sandbox:
         request = call.request
         record = records.begin(call)
         pending = self.events.add(request["op"], {**record, "pending": True})
-        seconds = request.get("timeout", _FILE_SECONDS)
         outcome: int | CallError
         try:
             await self._started()
             if call.input_error:
                 raise call.input_error
-            with loop.Timeout(seconds, CallError("timeout", f"Command timed out after {seconds} seconds")):
-                outcome = await self._helper.ask(call)
+            outcome = await self._ask_in_time(call)
         except CallError as error:
             outcome = error
         records.complete(record, call, outcome)
@@ -117,3 +123,15 @@ class Sandbox:
         if isinstance(outcome, CallError):
             raise outcome
         return outcome
+
+    async def _ask_in_time(self, call: Call) -> int:
+        """The helper ends a command that runs out of time. Only the proxy's own clock can say that it did."""
+        seconds, began = call.request.get("timeout", _FILE_SECONDS), monotonic()
+        if seconds is None:
+            return await self._helper.ask(call)
+        timeout = CallError("timeout", f"Command timed out after {seconds} seconds")
+        with loop.Timeout(seconds + OVERTIME_SECONDS, timeout):
+            code = await self._helper.ask(call)
+        if code == wire.TIMED_OUT and monotonic() - began >= seconds:
+            raise timeout
+        return code
