@@ -85,16 +85,18 @@ def online(_: str, samples: int) -> Figures:
 
 def _live_page(namespace: str, samples: int) -> Figures:
     command = "evalrun", "view", RUN, "--namespace", namespace, "--no-browser"
-    began, browser = time.perf_counter(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
+    began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as view:
         try:
-            url = next((found[0] for line in view.stdout or () if (found := re.search(r"http://[\d.:]+", line))), "")
+            url = next((found[0] for line in view.stdout or () if (found := re.search(r"http://\S+", line))), "")
             require(url, "`evalrun view` gave no address")
             announced = time.perf_counter()
             browser.open(url).read()
+            origin = url.partition("/?")[0]
             page, seen = {"cursor": 0, "more": True}, set[str]()
             while page["more"]:
-                page = answer = json.load(browser.open(f"{url}/api/samples?after={page['cursor']}"))
+                page = answer = json.load(browser.open(f"{origin}/api/samples?after={page['cursor']}"))
                 seen.update(row["key"] for row in answer["samples"])
             require(len(seen) == samples, f"the live page has {len(seen)} of {samples} samples")
             return {"view, s": announced - began, "live page with all its data, s": time.perf_counter() - announced}

@@ -15,8 +15,8 @@ async def fetch(names, send, folder):
 
     app = web.Application()
     app.add_routes([web.get("/logs", listing), web.get("/logs/{name}", send)])
-    async with serving(app, "127.0.0.1", 0) as port:
-        return await fetch_served(f"http://127.0.0.1:{port}", folder, buffer=False)
+    async with serving(app, "127.0.0.1", 0) as port, aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
+        return await fetch_served(session, folder, buffer=False)
 
 
 async def own_name(request):

@@ -31,7 +31,7 @@ async def test_a_run_is_watched_from_its_start_until_inspect_shows_its_log(names
         in_background(namespace, "view", "run", "--no-browser") as view,
         in_background(namespace, "events", "run", "-f") as events,
     ):
-        await page.goto(view.stdout.readline().strip() + "/#sample=0.1.1")
+        await page.goto(view.stdout.readline().strip() + "#sample=0.1.1")
         waiting = page.locator(".event.sandbox", has_text="until")
         await expect(waiting).to_contain_text("running")
         pod = run.pod_of("opened")["pod"]
@@ -69,6 +69,6 @@ async def test_the_page_says_why_samples_are_waiting(namespace, page):  # noqa: 
     too_much = {"requests": {"cpu": "900"}, "limits": {"cpu": "900"}}
     namespace.start(tasks=[{"name": "watched.py@watched"}], sandbox={"resources": too_much})
     with in_background(namespace, "view", "run", "--no-browser") as view:
-        await page.goto(view.stdout.readline().strip() + "/#state=waiting")
+        await page.goto(view.stdout.readline().strip() + "#state=waiting")
         await expect(page.locator("#notices")).to_contain_text("2 waiting: Unschedulable")
         await expect(page.get_by_role("option").first).to_contain_text("Insufficient cpu")

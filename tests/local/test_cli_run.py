@@ -8,7 +8,8 @@ import signal
 import sqlite3
 import subprocess
 import time
-from urllib.request import urlopen
+from urllib.error import HTTPError
+from urllib.request import HTTPCookieProcessor, build_opener, urlopen
 
 import pytest
 from inspect_ai.log import read_eval_log
@@ -75,7 +76,9 @@ def interrupted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("interrupted")
     with halfway(folder) as run:
         page = next(line for line in run.stderr if line.startswith("Live page")).split()[-1]
-        with urlopen(page) as response:
+        with pytest.raises(HTTPError, match="401"):
+            urlopen(page.partition("?")[0])
+        with build_opener(HTTPCookieProcessor).open(page) as response:
             assert response.headers.get_content_type() == "text/html"
         for name in ("run.db", "run.db-wal"):
             shutil.copy(next(folder.glob(f"evalrun-*/{name}")), folder)

@@ -3,9 +3,11 @@
 import asyncio
 import re
 
+import aiohttp
 import pytest
 from inspect_ai.scorer import value_to_float
 from playwright.async_api import expect
+from yarl import URL
 
 from evalrun.cli import feed
 from evalrun.cli.feed import Choice
@@ -15,6 +17,11 @@ from tests.browser import page  # noqa: F401
 from tests.tasks.watched import MARKUP
 
 
+def script_session(address):
+    url = URL(address)
+    return aiohttp.ClientSession(url.origin(), headers={"Authorization": f"Bearer {url.query['token']}"})
+
+
 def sample_row(page, name):  # noqa: F811
     return page.get_by_role("option").filter(has=page.get_by_text(name, exact=True))
 
@@ -22,11 +29,11 @@ def sample_row(page, name):  # noqa: F811
 async def test_a_run_is_watched_and_its_samples_stopped(start, page, tmp_path):  # noqa: F811
     gate = tmp_path / "gate"
     task = {"name": "watched.py@watched", "args": {"gate": str(gate), "held": ["one", "two", "three", "four"]}}
-    async with start(tasks=[task]) as run:
+    async with start(tasks=[task]) as run, script_session(run.local.view_url) as session:
         url = run.local.view_url
         followed = []
         following = asyncio.create_task(
-            feed.relay_events(lambda: feed.at(url), Choice("four"), lambda e, _: followed.append(e), follow=True)
+            feed.relay_events(lambda: feed.at(session), Choice("four"), lambda e, _: followed.append(e), follow=True)
         )
         await page.goto(url)
         await expect(sample_row(page, "quick")).to_contain_text(re.compile("completed.*worker-0"))
@@ -43,7 +50,7 @@ async def test_a_run_is_watched_and_its_samples_stopped(start, page, tmp_path): 
         await page.get_by_role("button", name="Stop", exact=True).click()
         await expect(sample_row(page, "one")).to_contain_text("errored")
 
-        await page.goto(f"{url}/#sample=0.2.1")
+        await page.goto(f"{URL(url).origin()}/#sample=0.2.1")
         await expect(page.get_by_role("heading", name="two")).to_be_visible()
         await expect(waiting).to_contain_text("running")
         await page.get_by_role("button", name="run again").click()
@@ -55,7 +62,7 @@ async def test_a_run_is_watched_and_its_samples_stopped(start, page, tmp_path): 
         await sample_row(page, "three").click()
         await expect(page.get_by_role("heading", name="three")).to_be_visible()
         await expect(waiting).to_contain_text("running")
-        async with feed.at(url) as source:
+        async with feed.at(session) as source:
             await source.stop(Choice("three"), "score")
             with pytest.raises(CliError, match="sample quick is not running"):
                 await source.stop(Choice("quick"), "score")

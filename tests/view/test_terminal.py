@@ -11,10 +11,10 @@ from tests.view.recorded import command
 
 
 @pytest.fixture
-def printed(recorded, capsys):
+def printed(session, capsys):
     async def printed(choice, form=Format.TEXT, repeats=False, full=False):
         show = transcript.Printer(form, repeats).show
-        await feed.relay_events(lambda: feed.at(recorded.url), choice, show, follow=False, full=full)
+        await feed.relay_events(lambda: feed.at(session), choice, show, follow=False, full=full)
         return capsys.readouterr().out
 
     return printed
@@ -50,7 +50,7 @@ async def test_an_unknown_sample_is_named(printed):
         await printed(Choice("0", epoch=2))
 
 
-async def test_following_goes_on_from_its_cursor_when_the_recorder_is_replaced(recorded):
+async def test_following_goes_on_from_its_cursor_when_the_recorder_is_replaced(recorded, session):
     recorded.begin("a", 0)
     await recorded.add("a", first=command("first"))
     shown = []
@@ -59,7 +59,7 @@ async def test_following_goes_on_from_its_cursor_when_the_recorder_is_replaced(r
     async def connect():
         if shown:
             await recorded.add("a", second=command("second"))
-        async with feed.at(recorded.url) as source:
+        async with feed.at(session) as source:
             yield source
 
     def show(entry, _):
@@ -71,14 +71,14 @@ async def test_following_goes_on_from_its_cursor_when_the_recorder_is_replaced(r
     assert shown == ["first", "second"]
 
 
-async def test_the_table_has_a_line_for_each_sample(recorded, capsys):
+async def test_the_table_has_a_line_for_each_sample(recorded, session, capsys):
     recorded.begin("a", 0)
     recorded.finish("a", match="C")
     recorded.begin("b", 1)
     recorded.finish("b", error="two\nlines \x1b[0m")
     recorded.begin("c", 2)
     await recorded.ledger.buffer.write()
-    async with feed.at(recorded.url) as source:
+    async with feed.at(session) as source:
         transcript.show_samples(source.matching(Choice()), Format.TEXT)
     assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()] == [
         "ID STATE SCORE ATTEMPTS WORKER POD REASON",

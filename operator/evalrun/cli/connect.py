@@ -11,7 +11,7 @@ import aiohttp
 from evalrun import kube
 from evalrun.api import names
 from evalrun.api.names import Role
-from evalrun.cli import lookup
+from evalrun.cli import lookup, private
 from evalrun.cli.output import CliError
 from evalrun.sidecar import layout
 
@@ -29,11 +29,13 @@ class PodGoneError(CliError):
 
 
 @contextlib.asynccontextmanager
-async def recorder_url(api: kube.Api, namespace: str, run: str, uid: str | None = None) -> AsyncIterator[str]:
-    """A URL on this machine, with no final slash, at which the recorder or a reader has just answered."""
+async def recorder_session(
+    api: kube.Api, namespace: str, run: str, uid: str | None = None
+) -> AsyncIterator[aiohttp.ClientSession]:
+    """Its requests go to the recorder or a reader, which has just answered."""
     found = await lookup.find(api, namespace, run, uid)
-    async with _serving_pod(api, namespace, run, found) as pod, _Tunnel(api, namespace, pod).listening() as url:
-        yield url
+    async with _serving_pod(api, namespace, run, found) as pod, _Tunnel(api, namespace, pod).session() as session:
+        yield session
 
 
 @contextlib.asynccontextmanager
@@ -104,22 +106,23 @@ class _Tunnel:
         self._refusal: kube.ApiError | None = None
 
     @contextlib.asynccontextmanager
-    async def listening(self) -> AsyncIterator[str]:
-        listener = await asyncio.start_server(self._accept, "127.0.0.1", 0)
-        try:
-            url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-            await self._await_answer(url)
-            yield url
-        finally:
-            listener.close()
-            for relay in self._relays:
-                relay.cancel()
-            await asyncio.gather(*self._relays, return_exceptions=True)
+    async def session(self) -> AsyncIterator[aiohttp.ClientSession]:
+        with private.socket_path() as path:
+            listener = await asyncio.start_unix_server(self._accept, path)
+            try:
+                async with private.session(path) as session:
+                    await self._await_answer(session)
+                    yield session
+            finally:
+                listener.close()
+                for relay in self._relays:
+                    relay.cancel()
+                await asyncio.gather(*self._relays, return_exceptions=True)
 
-    async def _await_answer(self, url: str) -> None:
+    async def _await_answer(self, session: aiohttp.ClientSession) -> None:
         obstacle = ""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(START_SECONDS), aiohttp.ClientSession() as session:
+            async with asyncio.timeout(START_SECONDS):
                 while True:
                     pod = await self._api.get(kube.POD, self._namespace, self._pod)
                     if pod is None or _over(pod):
@@ -129,7 +132,7 @@ class _Tunnel:
                         break
                     if pod["status"]["phase"] == "Running":
                         with contextlib.suppress(aiohttp.ClientError):
-                            async with session.get(f"{url}/logs"):
+                            async with session.get("/logs"):
                                 return
                     if self._refusal and self._refusal.status == 403:
                         raise self._refusal

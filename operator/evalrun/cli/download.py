@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import aiohttp
 
 from evalrun import kube
 from evalrun.cli import lookup
-from evalrun.cli.connect import PodGoneError, recorder_url
+from evalrun.cli.connect import PodGoneError, recorder_session
 from evalrun.cli.output import CliError
 
 BUFFER_FILE = "run.db"
@@ -36,8 +37,8 @@ async def download_logs(
                 raise CliError(f"{run} has no buffer: its volume was freed once its logs were uploaded")
             return [await asyncio.to_thread(fetch_uploaded, url, folder) for url in urls]
         try:
-            async with recorder_url(api, namespace, run, uid) as url:
-                if paths := await fetch_served(url, folder, buffer=buffer):
+            async with recorder_session(api, namespace, run, uid) as session:
+                if paths := await fetch_served(session, folder, buffer=buffer):
                     return paths
                 raise CliError(f"{run} has no logs, as it hasn't loaded its tasks: see `evalrun status {run}`")
         except (aiohttp.ClientError, PodGoneError) as error:
@@ -45,17 +46,17 @@ async def download_logs(
     raise CliError(f"can't download the logs of {run}: {cause}")
 
 
-async def fetch_served(url: str, folder: Path, *, buffer: bool) -> list[Path]:
-    async with aiohttp.ClientSession(timeout=_TIMEOUT, raise_for_status=True) as session:
-        async with session.get(f"{url}/logs") as response:
-            wanted = {log_file(folder, name): f"logs/{quote(name)}" for name in await response.json()}
-        if buffer and wanted:
-            wanted[folder / BUFFER_FILE] = "buffer"
-        for path, address in wanted.items():
-            async with session.get(f"{url}/{address}") as response:
-                with replacing(path) as file:
-                    async for chunk in response.content.iter_any():
-                        file.write(chunk)
+async def fetch_served(session: aiohttp.ClientSession, folder: Path, *, buffer: bool) -> list[Path]:
+    get = functools.partial(session.get, timeout=_TIMEOUT, raise_for_status=True)
+    async with get("/logs") as response:
+        wanted = {log_file(folder, name): f"/logs/{quote(name)}" for name in await response.json()}
+    if buffer and wanted:
+        wanted[folder / BUFFER_FILE] = "/buffer"
+    for path, address in wanted.items():
+        async with get(address) as response:
+            with replacing(path) as file:
+                async for chunk in response.content.iter_any():
+                    file.write(chunk)
     return list(wanted)
 
 

@@ -12,7 +12,7 @@ from evalrun.api import names
 from evalrun.api.status import Phase
 from evalrun.api.wire import Json
 from evalrun.cli import lookup
-from evalrun.cli.connect import PodGoneError, recorder_url
+from evalrun.cli.connect import PodGoneError, recorder_session
 from evalrun.cli.output import CliError, UsageError, note
 
 POLL_SECONDS = 0.3
@@ -87,12 +87,11 @@ class Feed:
 
 
 @contextlib.asynccontextmanager
-async def at(url: str) -> AsyncIterator[Feed]:
+async def at(session: aiohttp.ClientSession) -> AsyncIterator[Feed]:
     try:
-        async with aiohttp.ClientSession(url) as session:
-            feed = Feed(session)
-            await feed.refresh()
-            yield feed
+        feed = Feed(session)
+        await feed.refresh()
+        yield feed
     except aiohttp.ClientResponseError as error:
         raise CliError(f"the recorder answered {error.status} {error.message}") from error
     except aiohttp.ClientError as error:
@@ -102,7 +101,7 @@ async def at(url: str) -> AsyncIterator[Feed]:
 @contextlib.asynccontextmanager
 async def of_run(api: kube.Api, namespace: str, run: str, uid: str | None) -> AsyncIterator[Feed]:
     await settled_phase(api, namespace, run, uid)
-    async with recorder_url(api, namespace, run, uid) as url, at(url) as feed:
+    async with recorder_session(api, namespace, run, uid) as session, at(session) as feed:
         yield feed
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from evalrun import pki
 from evalrun.api.control import Instruction, LostWorker, Report, RunConfig, Stop
 from evalrun.api.names import Role
+from evalrun.cli import entrance
 from evalrun.recorder import server
 from evalrun.recorder.local import LocalBackend
 from evalrun.recorder.run import Run, open_run
@@ -123,13 +124,13 @@ async def open_local_run(config: RunConfig, folder: Path, working_directory: Pat
         context = tls.server_context(authority, identities[Role.RECORDER])
         async with (
             server.serving(server.application(run, local=True), "127.0.0.1", 0, context) as port,
-            server.serving(view.application(run.ledger.buffer.path, run), "127.0.0.1", 0) as view_port,
+            entrance.serving(view.application(run.ledger.buffer.path, run)) as page,
         ):
             environment = config.spec.runner.plain_env() | {
                 layout.CA_ENV: authority,
                 layout.IDENTITY_ENV: identities[Role.WORKER],
                 "EVALRUN_RECORDER": f"https://127.0.0.1:{port}",
             }
-            local = LocalRun(run, folder, working_directory, environment, f"http://127.0.0.1:{view_port}")
+            local = LocalRun(run, folder, working_directory, environment, page.address)
             async with contextlib.aclosing(local):
                 yield local
