@@ -48,3 +48,11 @@ def test_an_admission_refusal_that_lasts_is_a_sample_error_with_its_own_reason(t
     assert sample.error.message.startswith("AdmissionRefused")
     assert "violates PodSecurity" in sample.error.message
     assert not witness.visits
+
+
+def test_32_default_sandboxes_run_at_once(namespace, witness):
+    witness.hold("middle")
+    run = steps.start(namespace, witness, args={"count": 32}, concurrency=32)
+    run.until(lambda: len(witness.at("middle")) == 32, 240)
+    witness.release()
+    assert run.finished()["faults"] == {}

@@ -3,9 +3,10 @@
 import ast
 import re
 
-from evalrun.api.sandbox import SandboxPhase
+from evalrun.api.sandbox import FOREIGN_POLICY, POLICY_CHANGED, SandboxPhase
 from evalrun.api.status import Phase
 from evalrun.controller import diagnose
+from evalrun.recorder import proof
 from tests.documents import ROOT, tables
 
 SOURCE = ROOT / "operator" / "evalrun"
@@ -18,6 +19,10 @@ NODES = [
 ]
 NOT_LITERAL = {
     Phase.SUCCEEDED,
+    FOREIGN_POLICY,
+    POLICY_CHANGED,
+    proof.NOT_ENFORCED,
+    proof.INCOMPLETE,
     *(f"Sandbox{phase}" for phase in (SandboxPhase.FAULTED, SandboxPhase.REFUSED)),
     *diagnose._DISRUPTIONS.values(),
     *diagnose._KUBELET_ENDINGS.values(),
