@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, TaskSource, eval_async, task_with
+from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalLog
 from inspect_ai.model import GenerateConfig, Model, get_model
 from inspect_ai.scorer import Scorer
@@ -21,6 +22,9 @@ from evalrun.api.options import GenerateOptions
 from evalrun.api.run import EvalRunSpec, ModelSettings, TaskSpec
 from evalrun.worker import importing, redirect
 from evalrun.worker.refusal import RefusalError
+
+_numbered: dict[int, Sample] = {}
+"""Samples that came without an id, by `id()`. A package may hand the same ones to its next task, numbered by then."""
 
 
 @dataclass
@@ -34,6 +38,10 @@ class LoadedTask:
     header: EvalLog
     scorers: dict[str, Scorer]
     """Those that run, by the name of their score."""
+
+    def has_own_id(self, sample: Sample) -> bool:
+        """Inspect numbers the others by their position, which a shuffle changes."""
+        return id(sample) not in _numbered
 
 
 def eval_arguments(spec: EvalRunSpec) -> dict[str, Any]:
@@ -76,6 +84,7 @@ class _Entry(TaskSource):
             if task.sample_source:
                 raise RefusalError("Unsupported", f"task {task.name}: a SampleSource dataset can't be fixed in advance")
             redirect.check_provider(task.sandbox, task.name)
+            _numbered.update((id(sample), sample) for sample in task.dataset if sample.id is None)
         return [task for task, _ in self.tasks]
 
 

@@ -4,28 +4,25 @@ A sample is known by its content, since a task may shuffle without a seed or mak
 One that a later load lacks is restored from the recorder's copy, where it could be stored whole.
 """
 
-import hashlib
 import json
 import os
 import sys
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalSampleSummary
 
 from evalrun.api import wire
 from evalrun.api.control import RunConfig
 from evalrun.api.sandbox import EvalSandboxSpec
 from evalrun.compose import Plan
-from evalrun.worker import redirect
+from evalrun.worker import matching, redirect
+from evalrun.worker.identity import Identities, sha256
 from evalrun.worker.link import Link
 from evalrun.worker.loading import LoadedTask
 from evalrun.worker.refusal import RefusalError
 from evalrun.worker.serial import plain
 
-MAX_STORED_BYTES = 256 << 10
 MAX_SAMPLES = 500_000
 """Over all tasks, models and epochs. The recorder needs 2.5 kB for each, and the chart gives it 2 GiB."""
 _BATCH = 500
@@ -55,6 +52,7 @@ class Selector:
         self._config = config
         self._link = link
         self._translator = redirect.translator(config, root)
+        self._identities = Identities()
         self._shapes: dict[str, EvalSandboxSpec] = {}
         self._shape_keys: dict[int, tuple[Plan, str]] = {}
 
@@ -69,8 +67,8 @@ class Selector:
         if [log.header["eval"]["task"] for log in fixed.logs] != [loaded.header.eval.task for loaded in tasks]:
             raise _changed("CodeChanged", "the tasks differ from the first worker's")
         work = []
-        for index, (loaded, log) in enumerate(zip(tasks, fixed.logs, strict=True)):
-            own = bool(logs) and logs[index].samples == log.samples
+        for loaded, log in zip(tasks, fixed.logs, strict=True):
+            own = log.header["eval"]["eval_id"] == loaded.header.eval.eval_id
             samples = chosen_samples(loaded) if own else await self._find(loaded, log.samples)
             work.append(Work(loaded, [(sample, self._plan(loaded, sample)) for sample in samples]))
             for (sample, plan), selected in zip(work[-1].samples, log.samples, strict=True):
@@ -84,8 +82,8 @@ class Selector:
             texts = {}
             for sample in samples[start : start + _BATCH]:
                 assert sample.id is not None
-                digest, text = _describe(sample)
-                texts[key := _hash(text)] = text.decode()
+                digest, text, _ = self._identities.of(sample)
+                texts[key := sha256(text) if ":" in digest else digest] = text.decode()
                 shape = self._shape(self._plan(loaded, sample))
                 selected.append(wire.Selected(id=sample.id, digest=digest, source=key, shape=shape))
             await self._link.tell("store", wire.Sources(texts=texts))
@@ -102,24 +100,33 @@ class Selector:
         )
 
     async def _find(self, loaded: LoadedTask, wanted: list[wire.Selected]) -> list[Sample]:
-        by_digest: dict[str, dict[int | str | None, Sample]] = defaultdict(dict)
-        for sample in loaded.task.dataset:
-            by_digest[_describe(sample)[0]][sample.id] = sample
-        found = [_match(selected, by_digest[selected.digest]) for selected in wanted]
+        try:
+            found = matching.match(wanted, loaded.task.dataset, self._identities, loaded.has_own_id)
+        except matching.AmbiguousError as error:
+            raise _changed(
+                "DatasetChanged",
+                f"task {loaded.entry.name}: sample {error} can't be told from others that may differ from it; "
+                "give each sample an id of its own that is the same on every load",
+            ) from error
         missing = [position for position, sample in enumerate(found) if sample is None]
         for start in range(0, len(missing), _BATCH):
             batch = {position: wanted[position] for position in missing[start : start + _BATCH]}
             request = wire.Sources(texts={selected.source: "" for selected in batch.values()})
             texts = (await self._link.ask("fetch", request, wire.Sources)).texts
             for position, selected in batch.items():
-                if selected.source != selected.digest:
+                sample = found[position] = Sample.model_validate(json.loads(texts[selected.source]))
+                # The copy may be a stub, or name files that this worker lacks or that hold something else here.
+                if selected.source != selected.digest and self._identities.of(sample).digest != selected.digest:
                     raise _changed(
                         "DatasetChanged",
                         f"task {loaded.entry.name} no longer yields sample {selected.id}, which couldn't be stored "
-                        "(it is large, or has local files or metadata that isn't JSON); give the task a fixed seed",
+                        "(it is large, its local files differ, or its metadata isn't JSON); give the task a fixed seed",
                     )
-                found[position] = Sample.model_validate(json.loads(texts[selected.source]))
-        return [sample.model_copy(update={"id": each.id}) for sample, each in zip(found, wanted, strict=True) if sample]
+        return [
+            sample if sample.id == each.id else sample.model_copy(update={"id": each.id})
+            for sample, each in zip(found, wanted, strict=True)
+            if sample
+        ]
 
     def _plan(self, loaded: LoadedTask, sample: Sample) -> Plan | None:
         spec = loaded.header.eval
@@ -129,40 +136,10 @@ class Selector:
         if plan is None:
             return None
         if id(plan) not in self._shape_keys:
-            key = _hash(wire.encode(plan.spec.dump()))[:16]
+            key = sha256(wire.encode(plan.spec.dump()))[:16]
             self._shape_keys[id(plan)] = plan, key  # Holding the plan keeps its id from being used again.
             self._shapes[key] = plan.spec
         return self._shape_keys[id(plan)][1]
-
-
-def _describe(sample: Sample) -> tuple[str, bytes]:
-    """The digest that identifies a sample, and the text to store: all of it, or a stub for the log."""
-    content = plain(sample)
-    content.pop("id", None)
-    for message in content["input"] if isinstance(content["input"], list) else ():
-        message.pop("id", None)
-    text = wire.encode(content)
-    local_files = any(os.path.isabs(value) for value in (*(sample.files or {}).values(), sample.setup or ""))
-    if len(text) <= MAX_STORED_BYTES and not local_files and _is_json(sample.metadata):
-        return _hash(text), text
-    question = wire.encode([content.get(part) for part in ("input", "target", "choices")])
-    stub = plain(EvalSampleSummary(id=0, epoch=0, input=sample.input, target=sample.target))
-    return _hash(question), wire.encode({"input": stub["input"], "target": stub["target"]})
-
-
-def _is_json(value: object) -> bool:
-    if type(value) is dict:
-        return all(type(key) is str and _is_json(item) for key, item in value.items())
-    if type(value) is list:
-        return all(map(_is_json, value))
-    return value is None or type(value) in (str, int, float, bool)
-
-
-def _match(selected: wire.Selected, alike: dict[int | str | None, Sample]) -> Sample | None:
-    if selected.id in alike:
-        return alike[selected.id]
-    interchangeable = selected.source == selected.digest or len(alike) == 1
-    return next(iter(alike.values()), None) if interchangeable else None
 
 
 def _code() -> dict[str, str]:
@@ -176,12 +153,8 @@ def _code() -> dict[str, str]:
     for module in list(sys.modules.values()):
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
         if isinstance(file, str) and file.startswith(here) and "site-packages" not in file and os.path.isfile(file):
-            code[file.removeprefix(here)] = _hash(Path(file).read_bytes())
+            code[file.removeprefix(here)] = sha256(Path(file).read_bytes())
     return code
-
-
-def _hash(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def _changed(reason: str, message: str) -> RefusalError:
