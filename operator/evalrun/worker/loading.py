@@ -77,6 +77,8 @@ class _Entry(TaskSource):
     def __init__(self, entry: TaskSpec) -> None:
         self._entry = entry
         self.tasks: list[tuple[Task, Path]] = []
+        self.solver_args = dict(entry.solver_args)
+        """Inspect reads these after the tasks, whose files may be where the solver is defined."""
 
     def initial_tasks(self) -> list[Task]:
         self.tasks = list(importing.create_tasks(self._entry.name, self._entry.args))
@@ -85,6 +87,8 @@ class _Entry(TaskSource):
                 raise RefusalError("Unsupported", f"task {task.name}: a SampleSource dataset can't be fixed in advance")
             redirect.check_provider(task.sandbox, task.name)
             _numbered.update((id(sample), sample) for sample in task.dataset if sample.id is None)
+        if self._entry.solver:
+            self.solver_args.update(importing.solver_arguments(self._entry.solver, self._entry.solver_args))
         return [task for task, _ in self.tasks]
 
 
@@ -93,7 +97,7 @@ async def _load(entry: TaskSpec, model: Model, config: dict[str, Any], arguments
     headers = await eval_async(
         source,
         model=model,
-        solver=SolverSpec(entry.solver, entry.solver_args, entry.solver_args) if entry.solver else None,
+        solver=SolverSpec(entry.solver, source.solver_args, source.solver_args) if entry.solver else None,
         epochs=entry.epochs,
         limit=entry.limit,
         sample_id=entry.sample_ids or None,
@@ -108,7 +112,7 @@ async def _load(entry: TaskSpec, model: Model, config: dict[str, Any], arguments
             raise RuntimeError(header.error.message)
         task_with(task, model=task.model or model, config=task.config.merge(GenerateConfig(**config)))
         if entry.solver:
-            task_with(task, solver=importing.create_solver(entry.solver, entry.solver_args))
+            task_with(task, solver=importing.create_solver(entry.solver, source.solver_args))
         scorers = _named_scorers(task, header) if arguments.get("score", True) else {}
         loaded.append(LoadedTask(entry, task, folder, header, scorers))
     return loaded
