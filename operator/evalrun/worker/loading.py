@@ -85,6 +85,10 @@ class _Entry(TaskSource):
         for task, _ in self.tasks:
             if task.sample_source:
                 raise RefusalError("Unsupported", f"task {task.name}: a SampleSource dataset can't be fixed in advance")
+            # `checkpoint=False` is kept as a config too, of a class that isn't public. A sample's switches nothing on.
+            if task.checkpoint and type(task.checkpoint) is not type(Task(checkpoint=False).checkpoint):
+                message = f"task {task.name} sets checkpoint, but EvalRun starts an interrupted sample afresh"
+                raise RefusalError("Unsupported", f"{message}; remove it, or set checkpoint=False", lasting=True)
             redirect.check_provider(task.sandbox, task.name)
             _numbered.update((id(sample), sample) for sample in task.dataset if sample.id is None)
         if self._entry.solver:
