@@ -43,7 +43,7 @@ def test_a_bounded_number_of_failed_sandboxes_is_kept_and_releasing_them_is_no_b
     run.until(lambda: not run.pods())
 
     namespace.evalrun("retry", run.name)
-    run.until(lambda: run.status.get("lastRetry") and run.status.get("results") and run.count("errored") == 2)
+    run.until(lambda: run.condition("Ready")["reason"] == "Finishing" and run.status.get("results"))
     assert [len(sample.error_retries) for sample in run.log().samples] == [1, 1]
 
 

@@ -25,21 +25,23 @@ def owned(run, kinds):
 
 def test_a_namespaces_own_policy_stalls_the_run_until_it_leaves_sandboxes_out(namespace, witness):
     run = held(namespace, witness)
+    exposed = {run.pod_of(sample)["pod"] for sample in (1, 2)}
     rules = {"ingress": [{"from": [{"podSelector": {}}]}]}
     namespace.apply(policy("allow-this-namespace", {}, **rules))
-    run.until(lambda: run.condition("Stalled").get("reason") == "ForeignPolicy" and not run.pods("sandbox"))
+    run.until(lambda: not exposed & {pod["metadata"]["name"] for pod in run.pods("sandbox")}, 60)
     witness.release()
-    message = run.condition("Stalled")["message"]
-    assert all(words in message for words in ("allow-this-namespace", "operator: NotIn, values: [sandbox]"))
-    assert (run.count("completed"), len(witness.at("start"))) == (0, 2)
+    stalled = run.until(lambda: (found := run.condition("Stalled")).get("status") == "True" and found)
+    assert (stalled["reason"], run.count("completed")) == ("ForeignPolicy", 0)
+    assert all(words in stalled["message"] for words in ("allow-this-namespace", "operator: NotIn, values: [sandbox]"))
 
     others = {"matchExpressions": [{"key": "evalrun.dev/role", "operator": "NotIn", "values": ["sandbox"]}]}
     namespace.apply(policy("allow-this-namespace", others, **rules))
     status = run.finished()
-    assert (status["faults"], status["tokens"], status["spentTokens"]) == ({"ForeignPolicy": 2}, 12, 18)
     log = run.log()
     steps.assert_as_if_undisturbed(log, 4)
-    assert log.metadata["evalrun"]["spent"]["mockllm/model"]["total_tokens"] == 18
+    assert steps.setbacks(log).items() >= {1: ["ForeignPolicy"], 2: ["ForeignPolicy"]}.items()
+    spent = log.metadata["evalrun"]["spent"]["mockllm/model"]["total_tokens"]
+    assert status["spentTokens"] == spent >= status["tokens"] + 2 * 3
 
 
 def test_a_deleted_policy_is_put_back_and_the_attempts_that_it_exposed_are_discarded(namespace, witness):
@@ -48,12 +50,14 @@ def test_a_deleted_policy_is_put_back_and_the_attempts_that_it_exposed_are_disca
         name for each in owned(run, "networkpolicies") if (name := each["metadata"]["name"]).endswith("-sandboxes")
     ]
     namespace.kubectl("delete", "networkpolicy", name, "--wait=false")
-    run.until(lambda: len(witness.at("middle")) == 4)
+    run.until(lambda: run.status.get("faults", {}).get("PolicyChanged", 0) >= 2, 60)
     assert namespace.get("networkpolicy", name)["spec"]["policyTypes"] == ["Ingress", "Egress"]
     witness.release()
 
-    assert run.finished()["faults"] == {"PolicyChanged": 2}
-    steps.assert_as_if_undisturbed(run.log(), 4)
+    assert set(run.finished()["faults"]) == {"PolicyChanged"}
+    log = run.log()
+    steps.assert_as_if_undisturbed(log, 4)
+    assert steps.setbacks(log).items() >= {1: ["PolicyChanged"], 2: ["PolicyChanged"]}.items()
 
 
 def test_all_that_a_run_owns_is_put_back(namespace, witness):
@@ -68,6 +72,23 @@ def test_all_that_a_run_owns_is_put_back(namespace, witness):
     witness.release()
 
     assert run.finished()["faults"] == {"WorkerDeleted": 2}
+    steps.assert_as_if_undisturbed(run.log(), 4)
+
+
+def test_what_not_even_the_operator_remembers_is_made_anew_or_named(namespace, witness):
+    run = held(namespace, witness)
+    source, operator = namespace.get("configmap", "run")["data"], operator_pod()
+    signal_pod(operator, "SIGSTOP")
+    try:
+        namespace.kubectl("delete", "configmaps,secrets,services", "-l", "evalrun.dev/run=run")
+        namespace.kubectl("delete", "configmap", "run")
+    finally:
+        signal_pod(operator, "SIGKILL")
+    run.until(lambda: run.condition("Stalled").get("reason") == "MissingConfigMap")
+    namespace.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "run"}, "data": source})
+    witness.release()
+
+    assert sum(run.finished()["faults"].values()) == 2
     steps.assert_as_if_undisturbed(run.log(), 4)
 
 

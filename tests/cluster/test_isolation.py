@@ -17,6 +17,7 @@ from tests.cluster.harness import ENVIRONMENT, HOST, ROOT, control, helm_upgrade
 from tests.witness import witnessing
 
 INTERNET, CLUSTER_DNS, API_SERVER = "203.0.113.10", "10.215.0.10", "10.213.0.2:6443"
+API_SERVICE = "10.215.0.1"
 SECRET, LISTED = "unlisted-7f3a9c51", "listed-b82e6d04"
 
 TRY = r"""
@@ -320,3 +321,22 @@ def test_without_enforcement_or_beyond_the_ceiling_nothing_runs_until_the_admini
             start(namespace, witness, "allowed", files=wanting).finished()
         finally:
             helm_upgrade()
+
+
+def test_the_proof_covers_the_api_server_and_dns_unless_one_is_waived(namespace, witness):
+    def refusal(name):
+        run = start(namespace, witness, name, files={"bare": {}})
+        stalled = run.condition("Stalled", run.finished("Failed", 90))
+        return f"{stalled['reason']}: {stalled['message']}"
+
+    # As a network plugin that lets every pod reach these two. The mark is the one that `policy off` sets.
+    leak = f"ct original ip daddr {{ {API_SERVICE}, {CLUSTER_DNS} }} meta mark set meta mark | 0x100000"
+    control("node", "nft", f"table ip leak {{ chain leak {{ type filter hook prerouting priority 0; {leak}; }}; }}")
+    try:
+        assert refusal("first").startswith("IsolationNotEnforced: a sandbox could still reach the API server")
+        helm_upgrade("--set", "isolation.waive={apiServer}")
+        assert refusal("second").startswith("IsolationNotEnforced: a sandbox could still reach the cluster's DNS")
+    finally:
+        control("node", "nft", "delete table ip leak")
+        helm_upgrade()
+    assert not witness.visits

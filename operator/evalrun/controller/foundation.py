@@ -149,8 +149,9 @@ class Foundations:
     async def _credentials(self, context: Context, owners: list[kube.Object], old: Foundation | None) -> dict[str, str]:
         run = context.run
         if not (secret := await self._api.get(kube.SECRET, run.namespace, common.credentials_name(run))):
-            if old is None:
-                await self._replace_pods(run, Role.RECORDER, Role.WORKER)
+            # While any pod names the old Secret, its kubelet would give that to new pods too.
+            if old is None and await self._replace_pods(run, Role.RECORDER, Role.WORKER, Role.SANDBOX):
+                raise BlockedError(Trouble("Starting", "replacing the pods, since their Secret was deleted"))
             data = old.credentials if old else manifests.secret_data(pki.issue(run.uid))
             secret = await self._cluster.ensure(
                 kube.SECRET, run.namespace, manifests.credentials(context, owners, data)
@@ -172,9 +173,11 @@ class Foundations:
             service = await cluster.ensure(kube.SERVICE, run.namespace, manifests.service(context, owners))
         return str(service["spec"]["clusterIP"])
 
-    async def _replace_pods(self, run: RunRef, *roles: Role) -> None:
+    async def _replace_pods(self, run: RunRef, *roles: Role) -> bool:
         """Those that were started with what is about to change. They go first, so that no restart can skip this."""
-        await together(self._cluster.remove(pod) for role in roles for pod in self._cluster.crew(run, role))
+        pods = [pod for role in roles for pod in self._cluster.crew(run, role)]
+        await together(map(self._cluster.remove, pods))
+        return bool(pods)
 
     async def _keep(self, kind: kube.Kind, namespace: str, manifest: kube.Object) -> kube.Object:
         existing = await self._api.get(kind, namespace, manifest["metadata"]["name"])

@@ -84,7 +84,8 @@ class _Entry(TaskSource):
         self.tasks = list(importing.create_tasks(self._entry.name, self._entry.args))
         for task, _ in self.tasks:
             if task.sample_source:
-                raise RefusalError("Unsupported", f"task {task.name}: a SampleSource dataset can't be fixed in advance")
+                message = f"task {task.name}: a SampleSource dataset can't be fixed in advance"
+                raise RefusalError("Unsupported", message, lasting=True)
             # `checkpoint=False` is kept as a config too, of a class that isn't public. A sample's switches nothing on.
             if task.checkpoint and type(task.checkpoint) is not type(Task(checkpoint=False).checkpoint):
                 message = f"task {task.name} sets checkpoint, but EvalRun starts an interrupted sample afresh"
