@@ -36,7 +36,10 @@ def test_ten_samples_of_several_services_run_at_once_each_in_its_own_world(names
         "source": {"configMap": "shop"},
         "tasks": [{"name": "shop.py", "args": {"base": known["sandbox"]}}],
         "models": ["mockllm/model"],
-        "sandbox": {"images": {"map": known, "repository": f"{HOST}:5000/built-{secrets.token_hex(3)}"}},
+        "sandbox": {
+            "images": {"map": known, "repository": f"{HOST}:5000/built-{secrets.token_hex(3)}"},
+            "resources": {"requests": {"cpu": "10m"}},  # So that all 40 pods fit on two cores.
+        },
     }
     objects = [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "shop"}, "binaryData": source},

@@ -205,7 +205,7 @@ def test_s3_is_checked_before_any_token_and_a_failed_upload_is_repeated_before_t
     run.until(lambda: run.condition("Degraded").get("reason") == "UploadFailing" and run.count("total"))
     assert not witness.visits
     with bucket.serving():
-        bucket.files.mkdir("evals")
+        bucket.files.makedirs("evals", exist_ok=True)  # The recorder's test file may have made it.
         run.until(lambda: witness.at("middle"))
     witness.release()
     run.until(lambda: run.count("completed") == 4 and run.condition("Degraded").get("reason") == "UploadFailing")
