@@ -56,3 +56,20 @@ def test_32_default_sandboxes_run_at_once(namespace, witness):
     run.until(lambda: len(witness.at("middle")) == 32, 240)
     witness.release()
     assert run.finished()["faults"] == {}
+
+
+def test_sandboxes_that_each_hold_part_of_the_only_room_take_turns(namespace, witness):
+    (node,) = namespace.get("nodes")
+    percent, image = int(node["status"]["allocatable"]["memory"].removesuffix("Ki")) * 1024 // 100, images()["sandbox"]
+    # While this pod is there, only the small services fit. Two of them leave no room for a large one.
+    neighbour = {"name": "sleep", "image": image, "command": ["sleep", "600"]}
+    spec = {"containers": [{**neighbour, "resources": {"requests": {"memory": 42 * percent}}}]}
+    namespace.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "neighbour"}, "spec": spec})
+    services = {name: {"image": image, "mem_limit": share * percent} for name, share in [("default", 60), ("db", 22)]}
+    args = {"witness": witness.url, "compose": {name: {"services": services} for name in "ab"}}
+    run = namespace.start(tasks=[{"name": "held.py@held", "args": args}])
+    run.until(lambda: sum("nodeName" in pod["spec"] for pod in run.pods("sandbox")) == 2)
+    namespace.kubectl("delete", "pod", "neighbour", "--now")
+
+    status = run.finished()
+    assert (status["samples"]["completed"], status["faults"]) == (2, {})

@@ -64,17 +64,18 @@ class Scene:
 
 
 @contextlib.asynccontextmanager
-async def scene(folder, samples, boxed=True, proof=None, answers=(), sandbox=None, **config):
+async def scene(folder, samples, boxed=True, proof=None, answers=(), sandbox=None, services=1, **config):
     spec = run_spec(sandbox=sandbox or {})
     operator = Operator(folder / "sandboxes")
     operator.proof, operator.answers = proof, list(answers)
     context = tls.client_context(CREDENTIALS.authority, CREDENTIALS.identities[Role.RECORDER])
     run_config = RunConfig(name="run", namespace="", uid="uid", spec=spec, default_image="image")
+    shape = sandbox_spec(*[{}] * services)
     async with open_run(run_config, folder, operator, context) as run:
         await run.sync(Instruction(concurrency=1, workers=1))
         await run.ledger.buffer.write(records.SOURCE)
         scene = Scene(run)
-        shapes = {"shapes": {"shape": sandbox_spec()}, "shape_of": lambda _: "shape"} if boxed else {}
+        shapes = {"shapes": {"shape": shape}, "shape_of": lambda _: "shape"} if boxed else {}
         await scene.desk.select("worker", records.selection(samples, **shapes, **config))
         try:
             yield scene

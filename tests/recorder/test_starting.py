@@ -3,7 +3,7 @@
 import pytest
 
 from evalrun.api.sandbox import EvalSandboxStatus
-from evalrun.recorder import dispatch
+from evalrun.recorder import deadlock, dispatch
 from tests.recorder.scene import scene
 
 REFUSED = {"phase": "Refused", "reason": "NotPermitted", "message": "no"}
@@ -49,6 +49,26 @@ async def test_a_failure_is_timed_from_when_it_began(tmp_path, reason):
         attempt.failing_since -= 2 * dispatch.FAILING_SECONDS
         report = await it.until(lambda report: report.state == "failed")
     assert f"{reason}: not started in 300 s" in report.outcome.message
+
+
+async def test_the_oldest_of_sandboxes_that_hold_each_others_room_gets_it_at_no_cost(tmp_path, monkeypatch):
+    monkeypatch.setattr(deadlock, "PATIENCE_SECONDS", 0)
+    async with scene(tmp_path, 2, services=2, answers=[pending("Unschedulable")] * 2 + [{}]) as it:
+        live = it.run.attempts.live.values()
+        await it.until(lambda _: len(it.operator.specs) == 2 and len(live) == 1)
+        (oldest,) = live
+        assert oldest.key.position == 0
+        it.operator.say(oldest.id, EvalSandboxStatus())
+        report = await it.until(lambda _: len(it.operator.specs) == 3)
+        assert ([each.key.position for each in live], report.faults) == ([0, 1], {})
+
+
+@pytest.mark.parametrize(("services", "withdrawals"), [(1, []), (2, [11, 32, 73, 154])])
+async def test_making_way_is_tried_ever_more_rarely_and_never_for_single_pods(tmp_path, services, withdrawals):
+    async with scene(tmp_path, 2, services=services, answers=[pending("Unschedulable")] * 2) as it:
+        await it.until(lambda report: [each.count for each in report.waiting] == [2])
+        live, watched = list(it.run.attempts.live.values()), deadlock.Deadlock(it.run.ledger)
+        assert [now for now in range(1, 200) if watched.in_the_way(live, now)] == withdrawals
 
 
 async def test_exposed_attempts_cost_a_sample_nothing(tmp_path):

@@ -12,6 +12,7 @@ from evalrun.recorder import policy, proof
 from evalrun.recorder.attempts import Attempt, Attempts
 from evalrun.recorder.backlog import Group
 from evalrun.recorder.crew import LEASE_SECONDS, Crew
+from evalrun.recorder.deadlock import Deadlock
 from evalrun.recorder.ledger import Ledger
 from evalrun.recorder.policy import Charge
 
@@ -32,6 +33,7 @@ class Dispatcher:
         self._attempts = attempts
         self._crew = crew
         self._settings = settings
+        self._deadlock = Deadlock(ledger)
         self._recent_claims: deque[float] = deque(maxlen=MAX_SPARES)
 
     def check(self) -> None:
@@ -51,7 +53,11 @@ class Dispatcher:
                 self._attempts.lose(attempt, cause, None)
 
     def advance(self, concurrency: int) -> None:
-        self._start(concurrency)
+        now = time.monotonic()
+        for attempt in self._deadlock.in_the_way(self._open(), now):
+            self._attempts.lose(attempt, Problem(reason="Surplus", message="another sandbox needs its room"), None)
+        if not self._deadlock.holds_back(now):
+            self._start(concurrency)
         self._assign(concurrency)
 
     def waiting(self) -> list[Wait]:
