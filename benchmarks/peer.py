@@ -26,11 +26,9 @@ def install() -> Path:
     sh("uv", "pip", "install", "--compile-bytecode", "--python", VENV, *pins, stdin=ours)
     helm = (LOCAL / "bin/helm").resolve()
     _wrap(helm)
-    service = {
-        "image": cluster.sandbox_image(),
-        "resources": cluster.sandbox_resources(),
-        "runtimeClassName": "CLUSTER_DEFAULT",
-    }
+    resources = cluster.sandbox_resources()
+    resources["requests"]["cpu"] = "10m"  # Its DNS sidecar always asks for 100m, and 16 pods must fit on two cores.
+    service = {"image": cluster.sandbox_image(), "resources": resources, "runtimeClassName": "CLUSTER_DEFAULT"}
     # Its network policies need Cilium.
     values = {"networkPolicy": {"enabled": False}, "services": {"default": service}}
     if (coredns := helm.with_name("coredns")).exists():  # Our own node, which can't pull the peer's usual image.
