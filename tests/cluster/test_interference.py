@@ -12,11 +12,16 @@ def policy(name, selector, **rules):
 
 
 def held(namespace, witness, **spec):
-    """Samples 1 and 2 are in flight, and two more are to come."""
+    """Two samples are in flight, and two more are to come."""
     witness.hold("middle")
     run = steps.start(namespace, witness, concurrency=2, **spec)
     run.until(lambda: len(witness.at("middle")) == 2)
     return run
+
+
+def in_flight(witness):
+    """Those whose sandboxes came up first, which need not be 1 and 2."""
+    return [int(visit.sample) for visit in witness.at("middle")[:2]]
 
 
 def owned(run, kinds):
@@ -25,7 +30,7 @@ def owned(run, kinds):
 
 def test_a_namespaces_own_policy_stalls_the_run_until_it_leaves_sandboxes_out(namespace, witness):
     run = held(namespace, witness)
-    exposed = {run.pod_of(sample)["pod"] for sample in (1, 2)}
+    exposed = {run.pod_of(sample)["pod"] for sample in in_flight(witness)}
     rules = {"ingress": [{"from": [{"podSelector": {}}]}]}
     namespace.apply(policy("allow-this-namespace", {}, **rules))
     run.until(lambda: not exposed & {pod["metadata"]["name"] for pod in run.pods("sandbox")}, 60)
@@ -39,7 +44,7 @@ def test_a_namespaces_own_policy_stalls_the_run_until_it_leaves_sandboxes_out(na
     status = run.finished()
     log = run.log()
     steps.assert_as_if_undisturbed(log, 4)
-    assert steps.setbacks(log).items() >= {1: ["ForeignPolicy"], 2: ["ForeignPolicy"]}.items()
+    assert [steps.setbacks(log).get(sample) for sample in in_flight(witness)] == [["ForeignPolicy"]] * 2
     spent = log.metadata["evalrun"]["spent"]["mockllm/model"]["total_tokens"]
     assert status["spentTokens"] == spent >= status["tokens"] + 2 * 3
 
@@ -57,7 +62,7 @@ def test_a_deleted_policy_is_put_back_and_the_attempts_that_it_exposed_are_disca
     assert set(run.finished()["faults"]) == {"PolicyChanged"}
     log = run.log()
     steps.assert_as_if_undisturbed(log, 4)
-    assert steps.setbacks(log).items() >= {1: ["PolicyChanged"], 2: ["PolicyChanged"]}.items()
+    assert [steps.setbacks(log).get(sample) for sample in in_flight(witness)] == [["PolicyChanged"]] * 2
 
 
 def test_all_that_a_run_owns_is_put_back(namespace, witness):
@@ -88,7 +93,7 @@ def test_what_not_even_the_operator_remembers_is_made_anew_or_named(namespace, w
     namespace.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "run"}, "data": source})
     witness.release()
 
-    assert sum(run.finished()["faults"].values()) == 2
+    assert sum(run.finished()["faults"].values()) >= 2  # The sandboxes that were started ahead go too.
     steps.assert_as_if_undisturbed(run.log(), 4)
 
 
