@@ -93,7 +93,7 @@ def test_what_not_even_the_operator_remembers_is_made_anew_or_named(namespace, w
     namespace.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "run"}, "data": source})
     witness.release()
 
-    assert sum(run.finished()["faults"].values()) >= 2  # The sandboxes that were started ahead go too.
+    assert sum(run.finished()["faults"].values()) == 2
     steps.assert_as_if_undisturbed(run.log(), 4)
 
 
