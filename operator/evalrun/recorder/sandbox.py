@@ -124,8 +124,9 @@ class Sandbox:
         checking = asyncio.gather(*checks)
         checking.add_done_callback(lambda _: self._changed.notify())
         await self._changed.until(lambda: checking.done() or self.fault)
-        if not checking.cancel():
+        if checking.done():
             checking.result()
+        checking.cancel()
 
     async def seal(self, timeout: float | None = None) -> None:
         """End all operations, and return once their events are on disk, or can't be had."""
